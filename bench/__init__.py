@@ -1,0 +1,1 @@
+"""The `pympl-bench` command: pympl timed beside its peers."""
