@@ -13,7 +13,7 @@ from pympl import datasets
 
 Array: TypeAlias = NDArray[Any]
 
-ACTIVATIONS = ("relu", "leaky_relu", "prelu", "elu", "tanh", "sigmoid", "identity")
+ACTIVATIONS = ("relu", "leaky_relu", "prelu", "elu", "selu", "mish", "tanh", "sigmoid", "identity")
 LOSSES = ("cross_entropy", "binary_cross_entropy", "mse", "mae", "huber", "poisson")
 OPTIMIZERS = ("adam", "sgd")
 HUBER_DELTA = 1.0

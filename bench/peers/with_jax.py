@@ -22,6 +22,8 @@ _ACTIVATIONS: dict[str, Callable[[jax.Array, Any], jax.Array]] = {
     "leaky_relu": lambda z, _: jax.nn.leaky_relu(z),
     "prelu": jax.nn.leaky_relu,
     "elu": lambda z, _: jax.nn.elu(z),
+    "selu": lambda z, _: jax.nn.selu(z),
+    "mish": lambda z, _: jax.nn.mish(z),
     "tanh": lambda z, _: jnp.tanh(z),
     "sigmoid": lambda z, _: jax.nn.sigmoid(z),
     "identity": lambda z, _: z,
@@ -51,6 +53,7 @@ def supports(workload: Workload) -> bool:
 def _configure(workload: Workload, threads: int) -> None:
     os.environ["PJRT_NPROC"] = str(threads)  # XLA sizes its pool from this on first use.
     jax.config.update("jax_platforms", "cpu")
+    jax.config.update("jax_threefry_partitionable", False)  # Its fastest random bits on a CPU.
     jax.config.update("jax_enable_x64", workload.dtype == "float64")
 
 

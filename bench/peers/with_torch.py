@@ -16,6 +16,8 @@ _ACTIVATIONS: dict[str, Callable[[int], nn.Module]] = {
     "leaky_relu": lambda _: nn.LeakyReLU(inplace=True),
     "prelu": nn.PReLU,
     "elu": lambda _: nn.ELU(inplace=True),
+    "selu": lambda _: nn.SELU(inplace=True),
+    "mish": lambda _: nn.Mish(),
     "tanh": lambda _: nn.Tanh(),
     "sigmoid": lambda _: nn.Sigmoid(),
     "identity": lambda _: nn.Identity(),

@@ -95,7 +95,7 @@ def _augmented(augmentation: Any, options: Options) -> Result:
 
 def augment(options: Options) -> Cases:
     """Time of a training step with augmentation and without"""
-    shift, flip = pympl.Shift((28, 28), 2), pympl.Flip((28, 28))
+    shift, flip = pympl.RandomShift((28, 28), 2), pympl.RandomFlip((28, 28))
     augmentations = {
         "shift": [shift],
         "flip": [flip],

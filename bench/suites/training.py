@@ -1,6 +1,6 @@
 """Training speed: against the peers, the machine's peak, and pympl on one thread."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 
@@ -82,6 +82,7 @@ def _step(workload: Workload, options: Options) -> Result:
     # Fresh batches, because a network that has learnt one batch by heart makes denormals.
     batches = list(zip(np.split(X, workload.steps), np.split(y, workload.steps), strict=True))
     ours = with_pympl.trainer(workload, options.threads).step
+    loops: dict[str, Callable[[], list[float]]]
     loops = {"pympl": lambda: [ours(X, y) for X, y in batches]}
     if "torch" in options.peers:
         import torch
