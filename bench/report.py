@@ -20,7 +20,7 @@ Results: TypeAlias = Mapping[str, Result]
 
 _FASTEST = "fastest"
 _PREFIXES = {"G": 1e9, "M": 1e6, "k": 1e3, "": 1.0, "m": 1e-3, "µ": 1e-6, "n": 1e-9}
-_LIBRARIES = ("pympl", "numpy", "sklearn", "torch", "jax", "onnxruntime")
+_LIBRARIES = ("numpy", "sklearn", "torch", "jax", "onnxruntime")
 _SETTINGS = ("PYMPL_", "OMP_", "GOMP_", "OPENBLAS_", "MKL_", "XLA_")
 
 

@@ -131,8 +131,8 @@ class Training:
 def predictor(
     workload: Workload, model: pympl.Sequential, X: Array, threads: int
 ) -> Callable[[], Array]:
-    """A compiled forward pass, with the weights as constants and `X` already on the device."""
+    """A compiled forward pass, with the weights and `X` already on the device."""
     _configure(workload, threads)
-    forward = jax.jit(partial(_forward, workload, jax.device_put(dense_layers(model))))
-    inputs = jax.device_put(X)
-    return lambda: np.asarray(forward(inputs))
+    forward = jax.jit(partial(_forward, workload))
+    layers, inputs = jax.device_put((dense_layers(model), X))
+    return lambda: np.asarray(forward(layers, inputs))
