@@ -160,25 +160,33 @@ class Stepper:
         clock = Clock(steps, per_epoch, first - state["epochs"], call_epoch, call_epochs)
         rates = np.ascontiguousarray(self._schedule.rates(clock, state), np.float64)
         reports = np.zeros((n_epochs, 2 + 2 * len(self._tasks)))
+        by_epoch = np.broadcast_to(rates, n_epochs * per_epoch).reshape(n_epochs, per_epoch)
+        known = self.history.epochs
+
+        def record() -> dict[str, list[float]]:
+            # Safe to repeat, since Ctrl-C may land in the middle of it.
+            done = self.epochs - first
+            columns = self._scorer.from_reports(reports[:done])
+            if done and not constant:
+                columns["lr"] = by_epoch[:done, -1].tolist()
+                state["lr"] = columns["lr"][-1]
+            self.history.extend(columns, known)
+            return columns
+
         try:
             if self._functions:
-                by_epoch = np.broadcast_to(rates, n_epochs * per_epoch).reshape(n_epochs, -1)
                 for epoch_rates, report in zip(by_epoch, reports, strict=True):
                     self._epoch_in_python(dataset, rows, shuffle, epoch_rates, report)
             else:
                 data = objective.bind(dataset, self._threads)
                 learner.train(data, rows, batch_size, bool(shuffle), rates, reports, self._threads)
-        except _core.Diverged as error:
-            raise self._diverged(f"in epoch {self.epochs + 1}", rates.max()) from error
-        finally:
-            done = self.epochs - first
-            columns = self._scorer.from_reports(reports[:done])
-            if done and not constant:
-                used = np.broadcast_to(rates, n_epochs * per_epoch)[per_epoch - 1 :: per_epoch]
-                columns["lr"] = used[:done].tolist()
-                state["lr"] = columns["lr"][-1]
-            self.history.extend(columns)
-        return columns
+            return record()
+        except BaseException as error:
+            record()
+            if isinstance(error, _core.Diverged):
+                rate = by_epoch[self.epochs - first].max()
+                raise self._diverged(f"in epoch {self.epochs + 1}", rate) from error
+            raise
 
     def _epoch_in_python(
         self, dataset: Dataset, rows: Rows | None, shuffle: bool, rates: Array, report: Array

@@ -44,15 +44,15 @@ class History(Mapping[str, list[float]]):
     def __len__(self) -> int:
         return len(self._columns)
 
-    def extend(self, columns: Mapping[str, Sequence[float]]) -> None:
-        """Add epochs, given as lists of one length."""
+    def extend(self, columns: Mapping[str, Sequence[float]], start: int | None = None) -> None:
+        """Add epochs, given as lists of one length, in place of any from `start` on."""
         lengths = set(map(len, columns.values())) or {0}
         if len(lengths) > 1:
             raise ValueError(f"the lists of a history must have one length, got {sorted(lengths)}")
-        added = lengths.pop()
+        added, start = lengths.pop(), self.epochs if start is None else start
         for key in {**self._columns, **columns}:
-            self._column(key).extend(columns.get(key, [math.nan] * added))
-        self.epochs += added
+            self._column(key)[start:] = columns.get(key, [math.nan] * added)
+        self.epochs = start + added
 
     def record(self, logs: Mapping[str, float]) -> None:
         """Set values of the latest epoch."""

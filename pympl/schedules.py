@@ -205,7 +205,7 @@ class ReduceOnPlateau(Schedule):
             patience=_checks.integer("patience", self.patience, 0),
             min_lr=_checks.number("min_lr", self.min_lr),
         )
-        Watch(self.monitor, self.mode, self.min_delta)
+        self._set(min_delta=Watch(self.monitor, self.mode, self.min_delta).min_delta)
 
     def rates(self, clock: Clock, state: State) -> Array:
         self._per_epoch(clock, "set trainer.lr yourself")
