@@ -1,0 +1,179 @@
+// The dense layer: three products, and how a team cuts each of them.
+#pragma once
+
+#include <limits>
+
+#include "engine/op.hpp"
+
+namespace pympl {
+
+// Into how many ranges of columns `threads` should cut an (m, k) by (k, n) product; the rest of
+// the cut is by rows. Each thread fetches its columns of b and its rows of a. `meeting_cycles` is
+// what a cut by columns costs beyond that.
+template <class T>
+Index best_column_parts(Index threads, Index m, Index k, Index n, double meeting_cycles) {
+    constexpr double kFetchCycles = sizeof(T) / 16.0;
+    constexpr double kMultiplyCycles = sizeof(T) / 128.0;
+    Index best = 1;
+    double least = std::numeric_limits<double>::infinity();
+    for (Index parts = 1; parts <= threads; ++parts) {
+        if (threads % parts != 0) continue;
+        const auto rows = static_cast<double>(ceil_div(m, threads / parts));
+        const auto columns = static_cast<double>(ceil_div(ceil_div(n, kLine<T>), parts) * kLine<T>);
+        const double cycles = static_cast<double>(k) * (rows * columns * kMultiplyCycles +
+                                                        (rows + columns) * kFetchCycles) +
+                              (parts > 1 ? meeting_cycles : 0);
+        if (cycles < least) {
+            least = cycles;
+            best = parts;
+        }
+    }
+    return best;
+}
+
+template <class T>
+Block block_of(Index rank, Index threads, Index column_parts, Index rows, Index columns) {
+    if (threads == 1) return {{0, rows}, {0, columns}};
+    return {split(rows, threads / column_parts, rank / column_parts),
+            split(columns, column_parts, rank % column_parts, kLine<T>)};
+}
+
+// Sums that call finish(block, row, column), which must outlive them.
+template <class T, class Finish>
+Sums<T> sums_into(const Matrix<T>& start, const Matrix<T>& out, const Finish& finish) {
+    return {start, out,
+            [](const void* context, const Matrix<T>& block, Index row, Index column) {
+                (*static_cast<const Finish*>(context))(block, row, column);
+            },
+            &finish};
+}
+
+template <class T>
+class DenseOp final : public Op<T> {
+  public:
+    // The weights are stored with a row for each input, or else for each output.
+    explicit DenseOp(bool row_per_input) : row_per_input_(row_per_input) {}
+
+    [[nodiscard]] Index column_parts(const Pass<T>& pass, bool backward) const override {
+        const Index depth = backward ? outputs() : inputs();
+        // Two barriers, and the results pass from core to core.
+        const Index width = backward ? inputs() : outputs();
+        const double meeting =
+            2000 + static_cast<double>(pass.rows * (depth + width) / pass.team.size) / 4;
+        return takes_sparse(pass)
+                   ? 1
+                   : best_column_parts<T>(pass.team.size, pass.rows, depth, width, meeting);
+    }
+
+    void forward(const Pass<T>& pass, Block share) const override {
+        const auto finish = [&](const Matrix<T>& block, Index row, Index column) {
+            this->apply_tail(pass, block, share.rows.begin + row, share.columns.begin + column);
+        };
+        const Matrix<T> bias = this->uses.size() > 1
+                                   ? pass.parameters[this->uses[1].tensor].repeated(pass.rows)
+                                   : Matrix<T>{};
+        const Sums<T> sums = sums_into(bias.block(share.rows, share.columns),
+                                       pass[this->value].block(share.rows, share.columns), finish);
+        if (takes_sparse(pass)) {
+            pass.kernels.multiply_sparse(pass.workspace.sparse_rows(pass.rows).slice(share.rows),
+                                         weights(pass), !row_per_input_, sums);
+        } else {
+            multiply_by_weights(pass, pass[this->previous->value].slice(share.rows),
+                                !row_per_input_, share.columns, sums);
+        }
+    }
+
+    void backward(const Pass<T>& pass, Block share) const override {
+        const Matrix<T> target = pass[this->previous->gradient].block(share.rows, share.columns);
+        const auto times_slopes = [&](const Matrix<T>& block, Index row, Index column) {
+            const Matrix<T> slopes =
+                target.block({row, row + block.rows}, {column, column + block.columns});
+            pass.kernels.times(slopes, slopes, block);
+        };
+        const Sums<T> sums = this->previous->tail.empty()
+                                 ? Sums<T>{{}, target, nullptr, nullptr}
+                                 : sums_into({}, shape_of(target), times_slopes);
+        multiply_by_weights(pass, pass[this->gradient].slice(share.rows), row_per_input_,
+                            share.columns, sums);
+    }
+
+    void parameter_gradients(const Pass<T>& pass, GradientSink<T>& sink) const override {
+        if (!sink.optimizer.frozen(this->uses[0].tensor)) weight_gradient(pass, sink);
+        if (this->uses.size() > 1) {
+            vector_gradient(pass, sink, this->uses[1], pass.kernels.sum_rows, pass[this->gradient],
+                            pass[this->gradient]);
+        }
+    }
+
+  private:
+    [[nodiscard]] Index inputs() const { return this->previous->value.width; }
+    [[nodiscard]] Index outputs() const { return this->value.width; }
+    [[nodiscard]] Matrix<T> weights(const Pass<T>& pass) const {
+        return pass.parameters[this->uses[0].tensor];
+    }
+    [[nodiscard]] bool takes_sparse(const Pass<T>& pass) const {
+        return pass.sparse_input && this->previous->previous == nullptr;
+    }
+    static Matrix<T> shape_of(const Matrix<T>& matrix) {
+        return {nullptr, matrix.rows, matrix.columns, 0};
+    }
+
+    // Chosen from the layer's shape, never from a thread's share of it: the kernels round
+    // differently.
+    [[nodiscard]] auto product_kernel(const Pass<T>& pass) const {
+        const bool rounded = pass.bfloat16 && std::min(inputs(), outputs()) >= 64;
+        return rounded ? pass.kernels.multiply_bfloat16 : pass.kernels.multiply;
+    }
+
+    void multiply_by_weights(const Pass<T>& pass, const Matrix<T>& a, bool transposed,
+                             Range columns, const Sums<T>& sums) const {
+        const Matrix<T> all = weights(pass);
+        const Matrix<T> b = transposed ? all.slice(columns) : all.block({0, all.rows}, columns);
+        const bool narrow = transposed && all.rows <= pass.kernels.narrow_limit;
+        (narrow ? pass.kernels.multiply_narrow : product_kernel(pass))(
+            {a, false, b, transposed, sums}, pass.scratch);
+    }
+
+    // It depends on the tensor alone, so that one thread meets every use of a tied block. Small
+    // tensors go to different threads in turn.
+    [[nodiscard]] Block own_weights(const Pass<T>& pass, const Tensor& tensor) const {
+        const Index threads = pass.team.size;
+        if (threads == 1) return {{0, tensor.rows}, {0, tensor.columns}};
+        const Index parts =
+            std::clamp<Index>((pass.rows + 16) * tensor.rows * tensor.stride / 65536, 1, threads);
+        const Index rank = (pass.team.rank + this->uses[0].tensor / 2 * parts) % threads;
+        if (rank >= parts) return {};
+        const Index column_parts =
+            best_column_parts<T>(parts, tensor.rows, pass.rows, tensor.columns, 0);
+        return block_of<T>(rank, parts, column_parts, tensor.rows, tensor.columns);
+    }
+
+    void weight_gradient(const Pass<T>& pass, GradientSink<T>& sink) const {
+        const Use& use = this->uses[0];
+        const Tensor& tensor = pass.parameters.tensor(use.tensor);
+        const Block own = own_weights(pass, tensor);
+        if (own.rows.size() == 0 || own.columns.size() == 0) return;
+        const Matrix<T> stored = tensor.in(sink.buffer).block(own.rows, own.columns);
+        const auto finish = [&](const Matrix<T>& block, Index row, Index column) {
+            sink.finish(use, block, own.rows.begin + row, own.columns.begin + column);
+        };
+        const Sums<T> sums = sums_into(sink.resumes(use) ? stored : Matrix<T>{},
+                                       sink.updates(use) ? shape_of(stored) : stored, finish);
+        const Range all{0, pass.rows};
+        const Range own_inputs = row_per_input_ ? own.rows : own.columns;
+        const Matrix<T> signal =
+            pass[this->gradient].block(all, row_per_input_ ? own.columns : own.rows);
+        if (takes_sparse(pass)) {
+            return pass.kernels.sparse_gradient(pass.workspace.sparse_rows(pass.rows), own_inputs,
+                                                signal, !row_per_input_, sums, pass.scratch);
+        }
+        const Matrix<T> input = pass[this->previous->value].block(all, own_inputs);
+        product_kernel(pass)(
+            {row_per_input_ ? input : signal, true, row_per_input_ ? signal : input, false, sums},
+            pass.scratch);
+    }
+
+    bool row_per_input_;
+};
+
+}  // namespace pympl

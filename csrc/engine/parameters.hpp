@@ -1,0 +1,80 @@
+// One flat buffer of tensors. Gradients and moments are buffers of the same layout.
+#pragma once
+
+#include <vector>
+
+#include "engine/buffer.hpp"
+#include "engine/specs.hpp"
+
+namespace pympl {
+
+// A dense layer's weights are stored with one row for each input, so that a zero input skips a
+// row. Those of a layer with very few outputs would be mostly padding, and keep one row for each
+// output, like every other tensor.
+struct Tensor {
+    Shape shape;  // as callers see it
+    bool transposed = false;
+    Index offset = 0;
+    Index rows = 0;
+    Index columns = 0;
+    Index stride = 0;
+    bool pruned = false;
+
+    template <class T>
+    [[nodiscard]] Matrix<T> in(T* buffer) const {
+        return {buffer == nullptr ? nullptr : buffer + offset, rows, columns, stride};
+    }
+};
+
+template <class T>
+class Parameters {
+  public:
+    Parameters(const std::vector<Shape>& shapes, const std::vector<LayerSpec>& layers,
+               Index narrow_limit) {
+        for (const Shape& shape : shapes) {
+            require(shape.rows > 0 && shape.columns > 0,
+                    "a tensor needs at least one row and one column");
+            checked_size(shape.rows, shape.columns);
+            tensors_.push_back({.shape = shape});
+        }
+        for (const LayerSpec& layer : layers) {
+            for (const Index index : layer.tensors) check(index);
+            if (!layer.kind.starts_with("dense") || layer.tensors.empty()) continue;
+            Tensor& weight = tensors_[layer.tensors[0]];
+            weight.transposed =
+                weight.shape.rows > narrow_limit || weight.shape.rows >= weight.shape.columns;
+        }
+        for (Tensor& tensor : tensors_) {
+            tensor.rows = tensor.transposed ? tensor.shape.columns : tensor.shape.rows;
+            tensor.columns = tensor.transposed ? tensor.shape.rows : tensor.shape.columns;
+            tensor.stride = padded_stride<T>(tensor.columns);
+            tensor.offset = size_;
+            size_ = checked_size(size_ + checked_size(tensor.rows, tensor.stride), 1);
+        }
+        values_.reserve(size_);
+    }
+
+    void check(Index index) const {
+        require(index >= 0 && index < count(), "there is no such tensor");
+    }
+
+    [[nodiscard]] Index count() const { return std::ssize(tensors_); }
+    [[nodiscard]] Index size() const { return size_; }
+    [[nodiscard]] T* data() const { return values_.data(); }
+    [[nodiscard]] const Tensor& tensor(Index index) const { return tensors_[index]; }
+    [[nodiscard]] Matrix<T> operator[](Index index) const {
+        return tensors_[index].in(values_.data());
+    }
+
+    void set_pruned(Index index, bool pruned) {
+        check(index);
+        tensors_[index].pruned = pruned;
+    }
+
+  private:
+    std::vector<Tensor> tensors_;
+    Index size_ = 0;
+    Buffer<T> values_;
+};
+
+}  // namespace pympl

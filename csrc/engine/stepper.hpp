@@ -1,0 +1,275 @@
+// The one training loop: takes the batches of an epoch through forward, loss, backward and update.
+#pragma once
+
+#include <span>
+
+#include "engine/augmenter.hpp"
+#include "engine/network.hpp"
+#include "engine/objective.hpp"
+
+namespace pympl {
+
+// How a batch is cut, from its shape alone. Shards are summed apart and added up in order, which
+// lets threads share a small network's large batch. A shard goes through the network one chunk
+// in each round.
+struct StepShape {
+    Index rows = 0;
+    Index shards = 1;
+    Index rounds = 1;
+
+    [[nodiscard]] Index chunk_rows() const { return ceil_div(ceil_div(rows, shards), rounds); }
+    [[nodiscard]] Range chunk(Index shard, Index round) const {
+        const Range whole = split(rows, shards, shard);
+        const Range part = split(whole.size(), rounds, round);
+        return {whole.begin + part.begin, whole.begin + part.end};
+    }
+};
+
+template <class T>
+struct Job {
+    const Network<T>& network;
+    const Plan<T>& plan;
+    Objective<T>& objective;
+    Optimizer<T>& optimizer;
+    Buffer<T>& gradients;
+    const Data& data;
+    Index rows = 0;  // in an epoch
+    Index batch_size = 0;
+    std::uint64_t seed = 0;
+    Index first_step = 0;
+    Index* steps_taken = nullptr;   // if set, kept up to date even when an exception follows
+    std::span<const double> rates;  // one, or one for each step; none to get gradients only
+    const Augmenter<T>* augmenter = nullptr;
+    bool random = false;
+    bool bfloat16 = false;
+    bool whole_batches = false;
+    // If set, each thread calls it once a chunk's gradients are complete.
+    std::function<void(const Pass<T>&)> inspect;
+};
+
+template <class T>
+class Stepper {
+  public:
+    Stepper(const Job<T>& job, const Control& control)
+        : job_(job),
+          sparse_(job.data.inputs.sparse != nullptr && job.plan.takes_sparse &&
+                  job.augmenter == nullptr &&
+                  (!job.whole_batches || job.batch_size <= Scratch<T>::kMasks)),
+          size_(workspace_size(job.plan, job.data.inputs, sparse_, job.objective.count())),
+          row_cycles_(3 * job.network.row_cycles(job.data.inputs)),
+          full_(shape_of(std::min(job.batch_size, job.rows))),
+          last_(shape_of((job.rows - 1) % job.batch_size + 1)),
+          first_needed_(first_op_needed()),
+          crew_(threads_for(step_cycles(), control), most_shards(), chunk_size(), control),
+          totals_(most_shards() * job.objective.count()),
+          steps_(job.first_step) {
+        job.gradients.reserve(checked_size(most_shards(), job.network.parameters.size()));
+    }
+
+    void poll() { crew_.bursts.poll(); }
+
+    void run_epoch(const Selection& order) {
+        std::ranges::fill(totals_, Totals{});
+        job_.optimizer.clear_penalty();
+        Cursor cursor{.step = steps_};
+        while (cursor.position < job_.rows) {
+            poll();
+            const Cursor start = cursor;
+            Flags flags = 0;
+            crew_.bursts.run([&](const Team& team) {
+                Cursor own = start;
+                const Flags found = run_burst(team, order, own);
+                if (team.rank != 0) return;
+                cursor = own;
+                flags = found;
+            });
+            steps_ = cursor.step;
+            if (job_.steps_taken != nullptr) *job_.steps_taken = steps_;
+            job_.objective.rethrow(flags);
+            if ((flags & kNotFinite) != 0) throw Diverged("the loss or an update is not finite");
+        }
+    }
+
+    void write_report(double* report, bool with_penalty) const {
+        if (with_penalty && !job_.optimizer.rule().per_batch_weight)
+            job_.optimizer.tally_penalty({}, 1);
+        job_.objective.write_report(report, totals_, job_.rows,
+                                    with_penalty ? job_.optimizer.take_penalty() : 0);
+    }
+
+  private:
+    struct Cursor {
+        Index position = 0;  // of the batch in the epoch
+        Index round = 0;
+        Index step = 0;
+        double scale = 0;  // of the batch's summed loss
+    };
+
+    [[nodiscard]] Index most_shards() const { return std::max(full_.shards, last_.shards); }
+    [[nodiscard]] bool updates() const { return !job_.rates.empty(); }
+
+    [[nodiscard]] WorkspaceSize chunk_size() const {
+        WorkspaceSize size = size_;
+        size.rows = std::max(full_.chunk_rows(), last_.chunk_rows());
+        return size;
+    }
+
+    [[nodiscard]] StepShape shape_of(Index rows) const {
+        if (job_.whole_batches) return {rows};
+        const Index parameters = std::max<Index>(job_.network.parameters.size(), 1);
+        // A shard's gradient should be small beside its activations, and all of them bounded.
+        const Index least_rows = std::max<Index>(48, 4 * parameters / size_.row_elements);
+        const Index affordable = (Index{16} << 20) / static_cast<Index>(sizeof(T)) / parameters;
+        const auto shards = static_cast<Index>(std::bit_floor(static_cast<std::uint64_t>(
+            std::clamp<Index>(std::min(rows / least_rows, affordable), 1, 64))));
+        // Chunks fit the cache where that costs little, and a round is short enough for Ctrl-C.
+        const Index cached = shards > 1 ? std::clamp<Index>(2 * least_rows, 128, 512) : 512;
+        const auto brief = static_cast<Index>(2e8 / row_cycles_) / shards;
+        const Index chunk = std::min({cached, std::max<Index>(brief, 8), rows_that_fit<T>(size_)});
+        return {rows, shards, ceil_div(ceil_div(rows, shards), chunk)};
+    }
+
+    // Of the work that threads share well.
+    [[nodiscard]] double step_cycles() const {
+        const auto bytes = static_cast<double>(job_.network.parameters.size() * sizeof(T));
+        const double barriers = 50.0 * static_cast<double>(job_.plan.ops.size());
+        return row_cycles_ * static_cast<double>(full_.rows) +
+               (bytes > 5e5 ? bytes / 8 : -bytes / 8) - barriers;
+    }
+
+    // Nothing before the first op that learns needs a gradient.
+    [[nodiscard]] Index first_op_needed() const {
+        const auto& ops = job_.plan.ops;
+        if (job_.plan.input().gradient.exists()) return 0;
+        return std::ranges::find_if(ops,
+                                    [&](const auto& op) {
+                                        return std::ranges::any_of(op->uses, [&](const Use& use) {
+                                            return !job_.optimizer.frozen(use.tensor);
+                                        });
+                                    }) -
+               ops.begin();
+    }
+
+    Flags run_burst(const Team& team, const Selection& order, Cursor& cursor) {
+        const double round_cycles =
+            1000 + row_cycles_ * static_cast<double>(full_.chunk_rows() * full_.shards) +
+            static_cast<double>(job_.network.parameters.size());
+        const auto rounds_between_looks = static_cast<Index>(1 + 1e5 / round_cycles);
+        Flags flags = 0;
+        for (Index countdown = rounds_between_looks; flags == 0 && cursor.position < job_.rows;) {
+            if (--countdown == 0) countdown = rounds_between_looks;
+            const bool pause =
+                team.rank == 0 && countdown == rounds_between_looks && crew_.bursts.expired();
+            flags = run_round(team, order, cursor, pause ? kPause : 0);
+        }
+        return flags;
+    }
+
+    // Every thread returns the same flags.
+    Flags run_round(const Team& all, const Selection& order, Cursor& cursor, Flags flags) {
+        Optimizer<T>& optimizer = job_.optimizer;
+        const StepShape& shape = cursor.position + job_.batch_size < job_.rows ? full_ : last_;
+        if (cursor.round == 0) begin_step(all, order, shape, cursor);
+        const bool final = cursor.round == shape.rounds - 1;
+        const bool fused = final && updates() && shape.shards == 1 && optimizer.acts_on_blocks();
+        const double rate =
+            updates() ? job_.rates[job_.rates.size() > 1 ? cursor.step - job_.first_step : 0] : 0;
+        const StepScalars step = optimizer.scalars(
+            cursor.step + 1, rate, optimizer.rule().per_batch_weight ? cursor.scale : 1);
+
+        const Index groups = all.groups_for(shape.shards);
+        const Team team = all.divide(groups);
+        const Range shards = split(shape.shards, groups, team.group);
+        for (Index shard = shards.begin; shard < shards.end; ++shard) {
+            if (shard > shards.begin) team.barrier();
+            flags |= run_chunk(team, order, shape, cursor, shard, fused ? &step : nullptr);
+        }
+        flags = all.barrier(flags);
+        if ((flags & ~kPause) != 0) return flags;
+        if (!final) {
+            ++cursor.round;
+            return flags;
+        }
+        if (!updates()) {
+            optimizer.sum_with_penalties(all, job_.gradients.data(), shape.shards,
+                                         step.penalty_scale);
+        } else {
+            if (!fused)
+                flags |= optimizer.sum_and_update(all, job_.gradients.data(), shape.shards, step);
+            if ((flags & kNotFinite) != 0) return flags;
+            optimizer.constrain(all, step);
+        }
+        cursor = {.position = cursor.position + shape.rows, .step = cursor.step + 1};
+        return flags;
+    }
+
+    void begin_step(const Team& all, const Selection& order, const StepShape& shape,
+                    Cursor& cursor) {
+        const auto rows = static_cast<double>(shape.rows);
+        cursor.scale = 1 / rows;
+        if (!job_.optimizer.rule().per_batch_weight) return;
+        if (const auto& weights = job_.data.labels[0].weights) {
+            double sum = 0;
+            for (Index i = 0; i < shape.rows; ++i) {
+                const Index row = order[cursor.position + i];
+                T weight = 0;
+                job_.network.kernels.gather({&weight, 1, 1, 0}, *weights, &row);
+                sum += weight;
+            }
+            cursor.scale = sum != 0 ? 1 / sum : 0;
+        }
+        job_.optimizer.tally_penalty(all, cursor.scale * rows / static_cast<double>(job_.rows));
+    }
+
+    Flags run_chunk(const Team& team, const Selection& order, const StepShape& shape,
+                    const Cursor& cursor, Index shard, const StepScalars* fused) {
+        const Plan<T>& plan = job_.plan;
+        const Range chunk = shape.chunk(shard, cursor.round);
+        const Pass<T> pass{.kernels = job_.network.kernels,
+                           .parameters = job_.network.parameters,
+                           .workspace = crew_.workspace(team),
+                           .scratch = crew_.scratch(team),
+                           .team = team,
+                           .rows = chunk.size(),
+                           .sparse_input = sparse_,
+                           .bfloat16 = job_.bfloat16,
+                           .random = job_.random,
+                           .key = stream_key(job_.seed, Stream::steps, cursor.step),
+                           .first_row = chunk.begin};
+        const Index* numbers = number_rows(pass, order, cursor.position + chunk.begin);
+        load_inputs(pass, plan.input().value, job_.data.inputs, numbers, false);
+        load_labels(pass, plan.targets, plan.weights, job_.objective.heads, job_.data, numbers);
+        if (job_.augmenter != nullptr)
+            job_.augmenter->apply(pass, plan, job_.objective.heads, job_.data, order);
+        plan.forward(pass);
+        Flags flags = job_.objective.apply(pass, plan, job_.data, cursor.scale);
+        plan.backward(pass, first_needed_);
+
+        // An update has no undo, so it waits until every row's loss is known to be finite.
+        flags = team.barrier(updates() ? flags : flags & ~kNotFinite);
+        if (flags != 0) return flags;
+        if (team.rank == team.size - 1) {
+            job_.objective.add_tallies(pass, &totals_[shard * job_.objective.count()],
+                                       cursor.scale * static_cast<double>(shape.rows));
+        }
+        GradientSink<T> sink{job_.optimizer, job_.gradients.data() + shard * pass.parameters.size(),
+                             cursor.round > 0, fused};
+        for (Index index = first_needed_; index < std::ssize(plan.ops); ++index)
+            plan.ops[index]->parameter_gradients(pass, sink);
+        if (job_.inspect) job_.inspect(pass);
+        return sink.flags;
+    }
+
+    const Job<T>& job_;
+    bool sparse_;
+    WorkspaceSize size_;
+    double row_cycles_;
+    StepShape full_;
+    StepShape last_;
+    Index first_needed_;
+    Crew<T> crew_;
+    std::vector<Totals> totals_;  // (shards, heads)
+    Index steps_;
+};
+
+}  // namespace pympl

@@ -1,0 +1,175 @@
+#include "engine/threads.hpp"
+
+#include <pthread.h>
+
+#include <algorithm>
+#include <bit>
+#include <ctime>
+#include <mutex>
+
+#if defined(_OPENMP)
+#include <omp.h>
+#endif
+#if defined(__x86_64__)
+#include <xmmintrin.h>
+#endif
+
+namespace pympl {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+using Seconds = std::chrono::duration<double>;
+
+// Less work than this for each thread is lost again in moving data between cores.
+constexpr double kCyclesPerThread = 16000;
+constexpr Index kMostThreads = 1024;
+
+std::function<Index()>& core_counter() {
+    static std::function<Index()> counter;
+    return counter;
+}
+
+std::atomic<Index> counted_cores{0};
+
+// The threads of the parent's OpenMP pool do not exist in a child, and waiting for them hangs.
+std::atomic<bool> forked{false};
+[[maybe_unused]] const int fork_handler = pthread_atfork(nullptr, nullptr, [] { forked = true; });
+
+#if defined(_OPENMP)
+Index usable_cores() {
+    if (counted_cores == 0) counted_cores = core_counter() ? core_counter()() : kMostThreads;
+    return std::clamp<Index>(counted_cores, 1, omp_get_num_procs());
+}
+
+double thread_seconds() {
+    timespec now{};
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
+    return static_cast<double>(now.tv_sec) + 1e-9 * static_cast<double>(now.tv_nsec);
+}
+
+// A thread that shares its core with another process stalls all the others at each barrier. It
+// shows as wall time that the thread's own clock did not see. The governor then withdraws threads,
+// and tries them again after a pause that doubles while the stalls go on.
+class Governor {
+  public:
+    Index allow(Index threads) {
+        const std::scoped_lock lock(mutex_);
+        return Clock::now() < retry_at_ ? std::min(threads, allowed_) : threads;
+    }
+
+    // The threads ran for `mean` seconds on average and `shortest` at least, during `wall`.
+    void observe(Index threads, double wall, double shortest, double mean) {
+        const std::scoped_lock lock(mutex_);
+        wall_ += wall;
+        shortest_ += shortest;
+        mean_ += mean;
+        if (wall_ < 0.008) return;
+        if (shortest_ < 0.7 * wall_) {
+            const auto running = static_cast<Index>(static_cast<double>(threads) * mean_ / wall_);
+            allowed_ = std::clamp<Index>(running, 1, threads - 1);
+            retry_at_ = Clock::now() + std::chrono::duration_cast<Clock::duration>(Seconds(pause_));
+            pause_ = std::min(4 * pause_, 1.0);
+        } else if (Clock::now() >= retry_at_) {
+            pause_ = std::max(pause_ / 2, kShortestPause);
+        }
+        wall_ = shortest_ = mean_ = 0;
+    }
+
+  private:
+    static constexpr double kShortestPause = 0.004;
+
+    std::mutex mutex_;
+    Clock::time_point retry_at_;
+    Index allowed_ = 1;
+    double pause_ = kShortestPause;
+    double wall_ = 0;
+    double shortest_ = 0;
+    double mean_ = 0;
+};
+
+Governor governor;
+#endif
+
+}  // namespace
+
+void set_core_counter(std::function<Index()> counter) {
+    core_counter() = std::move(counter);
+    counted_cores = 0;
+}
+
+#if defined(_OPENMP)
+int openmp_version() { return _OPENMP; }
+
+Index default_threads() {
+    return forked ? 1 : std::min<Index>(omp_get_max_threads(), usable_cores());
+}
+
+Index threads_for(double cycles, const Control& control) {
+    if (forked) return 1;
+    if (control.exact) return std::clamp<Index>(control.threads, 1, kMostThreads);
+    // A power of two divides the shards of a step evenly.
+    const auto worth = static_cast<Index>(std::bit_floor(static_cast<std::uint64_t>(
+        std::clamp<double>(cycles / kCyclesPerThread, 1, kMostThreads))));
+    if (worth == 1 || control.threads == 1) return 1;
+    return std::min(
+        worth, control.threads > 0 ? std::min(control.threads, usable_cores()) : default_threads());
+}
+#else
+int openmp_version() { return 0; }
+Index default_threads() { return 1; }
+Index threads_for(double /*cycles*/, const Control& /*control*/) { return 1; }
+#endif
+
+#if defined(__x86_64__)
+DenormalMode::DenormalMode(bool flush) : saved_(_mm_getcsr()) {
+    constexpr unsigned kFlush = 0x8040;  // results and operands
+    _mm_setcsr(flush ? saved_ | kFlush : saved_ & ~kFlush);
+}
+DenormalMode::~DenormalMode() { _mm_setcsr(saved_); }
+#elif defined(__aarch64__)
+DenormalMode::DenormalMode(bool flush) {
+    constexpr std::uint64_t kFlush = std::uint64_t{1} << 24U;
+    asm volatile("mrs %0, fpcr" : "=r"(saved_));
+    asm volatile("msr fpcr, %0" : : "r"(flush ? saved_ | kFlush : saved_ & ~kFlush));
+}
+DenormalMode::~DenormalMode() { asm volatile("msr fpcr, %0" : : "r"(saved_)); }
+#else
+DenormalMode::DenormalMode(bool /*flush*/) : saved_(0) {}
+DenormalMode::~DenormalMode() = default;
+#endif
+
+void Bursts::poll() {
+    if (control_.poll == nullptr || Clock::now() - polled_ < std::chrono::milliseconds(40)) return;
+    if (polled_ != Clock::time_point{}) control_.poll();
+    polled_ = Clock::now();
+}
+
+void Bursts::run_region(void (*body)(const void*, const Team&), const void* context) {
+    started_ = Clock::now();
+    if (polled_ == Clock::time_point{}) polled_ = started_;
+#if defined(_OPENMP)
+    const Index wanted = threads_ == 1 || control_.exact ? threads_ : governor.allow(threads_);
+    if (wanted > 1) {
+        double shortest = 1e9;
+        double mean = 0;
+#pragma omp parallel num_threads(wanted) reduction(min : shortest) reduction(+ : mean)
+        {
+            const double before = thread_seconds();
+            const DenormalMode flush(true);
+            const Index rank = omp_get_thread_num();
+            const Team team{rank, omp_get_num_threads(), rank, 0, barriers_};
+            body(context, team);
+            team.barrier();
+            shortest = thread_seconds() - before;
+            mean = shortest / static_cast<double>(team.size);
+        }
+        if (!control_.exact)
+            governor.observe(wanted, Seconds(Clock::now() - started_).count(), shortest, mean);
+        return;
+    }
+#endif
+    const DenormalMode flush(true);
+    body(context, Team{});
+}
+
+}  // namespace pympl

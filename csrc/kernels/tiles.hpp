@@ -1,0 +1,156 @@
+// The innermost loops of the products: sums held in registers while k ascends.
+#pragma once
+
+#include "kernels/simd.hpp"
+
+namespace pympl {
+namespace {
+
+// A dense tile's sums, one row of b and one value of a just fit the registers.
+constexpr int kDenseVectors = kRegisters / 8;
+constexpr int dense_rows(int vectors) { return vectors == kDenseVectors ? 6 : 8; }
+
+// A sparse tile is one row high. Eight sums hide the latency of two multiply-add units.
+constexpr int kSparseVectors = 8;
+constexpr Index kSparseDepth = 64;  // the bits of a mask
+
+// Rows of memory to bring into the second-level cache, a few between one tile and the next.
+struct Lookahead {
+    const char* next = nullptr;
+    Index rows = 0;
+    Index row_bytes = 0;
+    Index stride_bytes = 0;
+    Index rows_per_turn = 0;
+
+    PYMPL_INLINE void advance() {
+        for (Index turn = least(rows, rows_per_turn); turn > 0;
+             --turn, --rows, next += stride_bytes) {
+            for (Index at = 0; at < row_bytes; at += kLineBytes)
+                __builtin_prefetch(next + at, 0, 2);
+        }
+    }
+};
+
+// out (rows, a whole number of vectors) = start + a (rows, depth) times b.
+template <class T>
+struct Panel {
+    const T* a;
+    Index a_row_step;
+    Index a_depth_step;
+    const T* b;
+    Index b_stride;
+    const T* start;
+    Index start_stride;
+    T* out;
+    Index out_stride;
+    Index rows;
+    Index depth;
+};
+
+template <class Arithmetic, int Rows, int Vectors, class T>
+PYMPL_INLINE void dense_tile(const Panel<T>& panel, Index top) {
+    Vec<T> sums[Rows][Vectors];
+    PYMPL_UNROLL
+    for (int i = 0; i < Rows; ++i) {
+        PYMPL_UNROLL
+        for (int v = 0; v < Vectors; ++v) {
+            sums[i][v] = load(panel.start + (top + i) * panel.start_stride + v * kLanes<T>);
+        }
+    }
+    const T* a = panel.a + top * panel.a_row_step;
+    const T* b = panel.b;
+    Index remaining = panel.depth;
+    do {
+        Vec<T> across[Vectors];
+        PYMPL_UNROLL
+        for (int v = 0; v < Vectors; ++v) across[v] = load(b + v * kLanes<T>);
+        PYMPL_UNROLL
+        for (int i = 0; i < Rows; ++i) {
+            const Vec<T> factor = broadcast(a + i * panel.a_row_step);
+            PYMPL_UNROLL
+            for (int v = 0; v < Vectors; ++v)
+                sums[i][v] = Arithmetic::accumulate(factor, across[v], sums[i][v]);
+        }
+        a += panel.a_depth_step;
+        b += panel.b_stride;
+    } while (--remaining > 0);
+    PYMPL_UNROLL
+    for (int i = 0; i < Rows; ++i) {
+        PYMPL_UNROLL
+        for (int v = 0; v < Vectors; ++v)
+            store(panel.out + (top + i) * panel.out_stride + v * kLanes<T>, sums[i][v]);
+    }
+}
+
+template <class Arithmetic, int Vectors, class T>
+[[gnu::noinline]] void dense_panel(const Panel<T> panel, Lookahead ahead) {
+    constexpr int kRows = dense_rows(Vectors);
+    Index top = 0;
+    for (; top + kRows <= panel.rows; top += kRows) {
+        ahead.advance();
+        dense_tile<Arithmetic, kRows, Vectors>(panel, top);
+    }
+    if (top == panel.rows) return;
+    with_constant<kRows - 1>(panel.rows - top, [&](auto rows) PYMPL_LAMBDA {
+        dense_tile<Arithmetic, rows(), Vectors>(panel, top);
+    });
+}
+
+// One row of sums. walk(add) calls add(factor, row of b) for each term.
+template <class Arithmetic, int Vectors, class T, class Walk>
+PYMPL_INLINE void sparse_tile(T* out, const T* start, Walk walk) {
+    Vec<T> sums[Vectors];
+    PYMPL_UNROLL
+    for (int v = 0; v < Vectors; ++v) sums[v] = load(start + v * kLanes<T>);
+    walk([&](const T* a, const T* b) PYMPL_LAMBDA {
+        const Vec<T> factor = broadcast(a);
+        PYMPL_UNROLL
+        for (int v = 0; v < Vectors; ++v)
+            sums[v] = Arithmetic::accumulate(factor, load(b + v * kLanes<T>), sums[v]);
+    });
+    PYMPL_UNROLL
+    for (int v = 0; v < Vectors; ++v) store(out + v * kLanes<T>, sums[v]);
+}
+
+// Bit k of masks[i] says that a(i, k) is not zero.
+template <class Arithmetic, int Vectors, class T>
+[[gnu::noinline]] void sparse_panel(const Panel<T> panel, const std::uint64_t* masks,
+                                    Lookahead ahead) {
+    for (Index i = 0; i < panel.rows; ++i) {
+        ahead.advance();
+        const T* a = panel.a + i * panel.a_row_step;
+        sparse_tile<Arithmetic, Vectors>(
+            panel.out + i * panel.out_stride, panel.start + i * panel.start_stride,
+            [&](auto add) PYMPL_LAMBDA {
+                for (std::uint64_t bits = masks[i]; bits != 0; bits &= bits - 1) {
+                    const Index k = __builtin_ctzll(bits);
+                    add(a + k * panel.a_depth_step, panel.b + k * panel.b_stride);
+                }
+            });
+    }
+}
+
+// A start for sums that have none.
+template <class T>
+alignas(kLineBytes) constexpr T kZeros[kSparseVectors * kLanes<T>] = {};
+
+// Multiply-adds that wait for nothing: the peak that the tiles are measured against.
+template <class Arithmetic, class T>
+double exercise_units(Index rounds) {
+    constexpr int kChains = kRegisters * 3 / 4;
+    volatile T opaque = 0;
+    const Vec<T> factor = splat<T>(opaque);
+    Vec<T> sums[kChains];
+    PYMPL_UNROLL
+    for (Vec<T>& sum : sums) sum = splat<T>(opaque);
+    for (Index round = 0; round < rounds; ++round) {
+        PYMPL_UNROLL
+        for (Vec<T>& sum : sums) sum = Arithmetic::accumulate(factor, sum, sum);
+    }
+    PYMPL_UNROLL
+    for (const Vec<T>& sum : sums) opaque = sum_lanes(sum);
+    return 2.0 * Arithmetic::kPacking * kChains * kLanes<T> * static_cast<double>(rounds);
+}
+
+}  // namespace
+}  // namespace pympl
