@@ -7,51 +7,109 @@ from typing import TYPE_CHECKING, Any
 # Python started in a checkout finds this folder first, and the installed engine through this.
 __path__ = pkgutil.extend_path(__path__, __name__)
 
-from pympl import functional
-from pympl._config import get_config, show_config
-from pympl._stepper import DivergenceError
-from pympl.activations import ELU, SELU, Identity, LeakyReLU, Mish, PReLU, ReLU, Sigmoid, Tanh
-from pympl.augmentation import GaussianNoise, Mixup, RandomFlip, RandomShift
-from pympl.callbacks import Callback, EarlyStopping
-from pympl.history import History
-from pympl.initializers import Glorot, He, LeCun, Normal, Zeros
-from pympl.layers import Dense, Dropout, LayerNorm, Residual, Scale, Standardize
-from pympl.losses import MAE, MSE, BinaryCrossEntropy, CrossEntropy, Huber, MultiTask, Poisson
-from pympl.metrics import Metric
-from pympl.model import MLP, Sequential
-from pympl.optimizers import SGD, Adam, AdamW
-from pympl.pruning import Prune
-from pympl.regularizers import L1, L2, GroupLasso, MaxNorm
-from pympl.schedules import (
-    Constant,
-    Cosine,
-    ExponentialDecay,
-    OneCycle,
-    ReduceOnPlateau,
-    StepDecay,
-)
-from pympl.trainer import Trainer
+from pympl._config import get_config as get_config
+from pympl._config import show_config as show_config
 
 if TYPE_CHECKING:
     from pympl import datasets as datasets
+    from pympl import functional as functional
+    from pympl._stepper import DivergenceError as DivergenceError
+    from pympl.activations import ELU as ELU
+    from pympl.activations import SELU as SELU
+    from pympl.activations import Identity as Identity
+    from pympl.activations import LeakyReLU as LeakyReLU
+    from pympl.activations import Mish as Mish
+    from pympl.activations import PReLU as PReLU
+    from pympl.activations import ReLU as ReLU
+    from pympl.activations import Sigmoid as Sigmoid
+    from pympl.activations import Tanh as Tanh
+    from pympl.augmentation import GaussianNoise as GaussianNoise
+    from pympl.augmentation import Mixup as Mixup
+    from pympl.augmentation import RandomFlip as RandomFlip
+    from pympl.augmentation import RandomShift as RandomShift
+    from pympl.callbacks import Callback as Callback
+    from pympl.callbacks import EarlyStopping as EarlyStopping
+    from pympl.embeddings import Embedding as Embedding
+    from pympl.embeddings import PeriodicEmbedding as PeriodicEmbedding
+    from pympl.history import History as History
+    from pympl.initializers import Glorot as Glorot
+    from pympl.initializers import He as He
+    from pympl.initializers import LeCun as LeCun
+    from pympl.initializers import Normal as Normal
+    from pympl.initializers import Zeros as Zeros
+    from pympl.layers import Dense as Dense
+    from pympl.layers import Dropout as Dropout
+    from pympl.layers import LayerNorm as LayerNorm
+    from pympl.layers import Residual as Residual
+    from pympl.layers import Scale as Scale
+    from pympl.layers import Standardize as Standardize
+    from pympl.losses import MAE as MAE
+    from pympl.losses import MSE as MSE
+    from pympl.losses import BinaryCrossEntropy as BinaryCrossEntropy
+    from pympl.losses import CrossEntropy as CrossEntropy
+    from pympl.losses import Huber as Huber
+    from pympl.losses import MultiTask as MultiTask
+    from pympl.losses import Poisson as Poisson
+    from pympl.metrics import Metric as Metric
+    from pympl.model import MLP as MLP
+    from pympl.model import Sequential as Sequential
+    from pympl.optimizers import SGD as SGD
+    from pympl.optimizers import Adam as Adam
+    from pympl.optimizers import AdamW as AdamW
+    from pympl.pruning import Prune as Prune
+    from pympl.regularizers import L1 as L1
+    from pympl.regularizers import L2 as L2
+    from pympl.regularizers import GroupLasso as GroupLasso
+    from pympl.regularizers import MaxNorm as MaxNorm
+    from pympl.schedules import Constant as Constant
+    from pympl.schedules import Cosine as Cosine
+    from pympl.schedules import ExponentialDecay as ExponentialDecay
+    from pympl.schedules import OneCycle as OneCycle
+    from pympl.schedules import ReduceOnPlateau as ReduceOnPlateau
+    from pympl.schedules import StepDecay as StepDecay
+    from pympl.trainer import Trainer as Trainer
 
 # Modules that are imported on first use, with the names that they lend to this one.
 _LAZY: dict[str, tuple[str, ...]] = {
+    "_stepper": ("DivergenceError",),
+    "activations": (
+        "ELU",
+        "SELU",
+        "Identity",
+        "LeakyReLU",
+        "Mish",
+        "PReLU",
+        "ReLU",
+        "Sigmoid",
+        "Tanh",
+    ),
+    "augmentation": ("GaussianNoise", "Mixup", "RandomFlip", "RandomShift"),
+    "callbacks": ("Callback", "EarlyStopping"),
+    "embeddings": ("Embedding", "PeriodicEmbedding"),
+    "history": ("History",),
+    "initializers": ("Glorot", "He", "LeCun", "Normal", "Zeros"),
+    "layers": ("Dense", "Dropout", "LayerNorm", "Residual", "Scale", "Standardize"),
+    "losses": ("MAE", "MSE", "BinaryCrossEntropy", "CrossEntropy", "Huber", "MultiTask", "Poisson"),
+    "metrics": ("Metric",),
+    "model": ("MLP", "Sequential"),
+    "optimizers": ("SGD", "Adam", "AdamW"),
+    "pruning": ("Prune",),
+    "regularizers": ("L1", "L2", "GroupLasso", "MaxNorm"),
+    "schedules": (
+        "Constant",
+        "Cosine",
+        "ExponentialDecay",
+        "OneCycle",
+        "ReduceOnPlateau",
+        "StepDecay",
+    ),
+    "trainer": ("Trainer",),
+    "functional": (),
     "datasets": (),
 }
 
-__all__ = [
-    "ELU", "L1", "L2", "MAE", "MLP", "MSE", "SELU", "SGD", "Adam", "AdamW", "BinaryCrossEntropy",
-    "Callback", "Constant", "Cosine", "CrossEntropy", "Dense", "DivergenceError", "Dropout",
-    "EarlyStopping", "ExponentialDecay", "GaussianNoise", "Glorot", "GroupLasso", "He", "History",
-    "Huber", "Identity", "LayerNorm", "LeCun", "LeakyReLU", "MaxNorm", "Metric", "Mish", "Mixup",
-    "MultiTask", "Normal", "OneCycle", "PReLU", "Poisson", "Prune", "RandomFlip", "RandomShift",
-    "ReLU", "ReduceOnPlateau", "Residual", "Scale", "Sequential", "Sigmoid", "Standardize",
-    "StepDecay", "Tanh", "Trainer", "Zeros", "functional", "get_config", "show_config",
-]  # fmt: skip
-__all__ += [name for names in _LAZY.values() for name in names]
-
 if not TYPE_CHECKING:
+    __all__ = ["get_config", "show_config", *(name for names in _LAZY.values() for name in names)]
 
     def __getattr__(name: str) -> Any:
         if name == "__version__":

@@ -3,6 +3,8 @@
 import dataclasses
 from typing import Any, ClassVar, dataclass_transform
 
+import pympl
+
 _CLASSES: dict[str, type["Description"]] = {}
 
 
@@ -75,9 +77,12 @@ def rebuild(value: Any) -> Any:
             if item["same_as"] not in numbered:
                 raise ValueError(f"no earlier layer has the number {item['same_as']!r}")
             return numbered[item["same_as"]]
-        if item.get("type") not in _CLASSES:
-            raise ValueError(f"unknown type {item.get('type')!r}")
-        built = _CLASSES[item["type"]](**{k: visit(v) for k, v in item.items() if k != "type"})
+        name = str(item.get("type"))
+        if name not in _CLASSES and name in dir(pympl):
+            getattr(pympl, name)  # Imports the module that defines it.
+        if name not in _CLASSES:
+            raise ValueError(f"unknown type {name!r}")
+        built = _CLASSES[name](**{k: visit(v) for k, v in item.items() if k != "type"})
         if built.identity_matters:
             numbered[len(numbered)] = built
         return built

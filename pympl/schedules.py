@@ -124,7 +124,17 @@ class Curve(Schedule):
         return self.at(np.minimum(step, length), length)
 
 
-class Cosine(Curve):
+class _RiseAndFall(Curve):
+    """A curve that rises for the share `warmup` of its length."""
+
+    warmup: float = 0.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._set(warmup=_checks.number("warmup, a share of the length,", self.warmup, "[0, 1)"))
+
+
+class Cosine(_RiseAndFall):
     """Rises linearly to `lr`, then falls along half a cosine to `final_lr`.
 
     Parameters
@@ -135,15 +145,11 @@ class Cosine(Curve):
         The length. With neither, the curve spans each call of `fit`.
     """
 
-    warmup: float = 0.0
     final_lr: float = 0.0
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._set(
-            warmup=_checks.number("warmup, a share of the length,", self.warmup, "[0, 1)"),
-            final_lr=_checks.number("final_lr", self.final_lr),
-        )
+        self._set(final_lr=_checks.number("final_lr", self.final_lr))
 
     def at(self, step: Array, length: int) -> Array:
         rise = min(round(self.warmup * length), length - 1)
@@ -151,24 +157,14 @@ class Cosine(Curve):
         return np.where(step < rise, self.lr * (step + 1) / max(rise, 1), falling)
 
 
-class OneCycle(Curve):
+class OneCycle(_RiseAndFall):
     """From lr / 25 up to `lr`, then down to lr / 250,000, along two half cosines.
 
-    These are the rates of PyTorch's `OneCycleLR`; the momentum does not change.
-
-    Parameters
-    ----------
-    warmup : float, default 0.3
-        The share of the length that the rise takes.
-    steps, epochs : int, optional
-        The length. With neither, the curve spans each call of `fit`.
+    These are the rates of PyTorch's `OneCycleLR`; the momentum does not change. `warmup`,
+    `steps` and `epochs` mean what they do in `Cosine`.
     """
 
     warmup: float = 0.3
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._set(warmup=_checks.number("warmup, a share of the length,", self.warmup, "[0, 1)"))
 
     def at(self, step: Array, length: int) -> Array:
         peak = max(self.warmup * length - 1, 0)
