@@ -39,6 +39,8 @@ class Network:
     | `prelu`, `scale` | (1, n) | |
     | `layer_norm` | gain (1, n), bias (1, n) | eps |
     | `standardize`, `unstandardize` | mean (1, n), scale (1, n); never trained | |
+    | `embedding` | weight (all levels, width) | width, then each column's levels |
+    | `periodic` | frequency (k, n), phase (k, n), weight (k * width, n) | k, width, n |
     | `residual_begin`, `residual_end` | | |
 
     Only a dense layer's tensors may serve more than one layer.

@@ -4,6 +4,7 @@
 #include <map>
 #include <string_view>
 
+#include "engine/embedding_ops.hpp"
 #include "engine/plan.hpp"
 #include "engine/row_ops.hpp"
 
@@ -44,6 +45,8 @@ class Planner {
         const Index width = last().value.width;
         const Shape vector{1, layer.width};
         if (kind == "dense" || kind == "dense_transposed") return add_dense(layer, kind != "dense");
+        if (kind == "embedding") return add_embedding<EmbeddingOp<T>>(layer);
+        if (kind == "periodic") return add_embedding<PeriodicOp<T>>(layer);
         require(layer.width == width, "a layer's width differs from that of the layer before it");
         if (kind == "prelu") return add(std::make_unique<PreluOp<T>>(), layer, {vector});
         if (kind == "scale") return add(std::make_unique<ScaleOp<T>>(), layer, {vector});
@@ -72,6 +75,13 @@ class Planner {
             static_cast<double>(weights.rows * ceil_div(weights.columns, kLine<T>) * kLine<T>);
         if (plan_.ops.size() == 2)
             plan_.takes_sparse = plan_.input().tail.empty() && !wants_input_gradient();
+    }
+
+    template <class Kind>
+    void add_embedding(const LayerSpec& layer) {
+        auto op = std::make_unique<Kind>(layer, last().value.width);
+        const std::vector<Shape> shapes = op->shapes();
+        add(std::move(op), layer, shapes);
     }
 
     void add_pointwise(const LayerSpec& layer, Index index) {

@@ -130,6 +130,15 @@ struct ImageMove {
     bool flip_vertical;
 };
 
+// For each of k features, `width` sums of weight * cos(2 pi (frequency * x + phase)) over n waves.
+template <class T>
+struct Waves {
+    Matrix<T> frequencies;  // (k, n)
+    Matrix<T> phases;       // (k, n)
+    Matrix<T> weights;      // (k * width, n)
+    Index width;
+};
+
 template <class T>
 struct Activation {
     const char* name;
@@ -191,6 +200,12 @@ struct Kernels {
     void (*normalize)(View out, View inverse_deviations, View in, T epsilon);
     // In place, from the gradient by the normalised rows to that by the input.
     void (*normalize_backward)(View gradient, View normalized, View inverse_deviations);
+
+    // From `in` (m, k) to `out` (m, k * width). The other two add to what their first argument
+    // holds: the gradient by `in`, and that by the waves, summed over rows in ascending order.
+    void (*periodic)(View out, View in, const Waves<T>&);
+    void (*periodic_backward)(View out, View incoming, View in, const Waves<T>&);
+    void (*periodic_gradients)(const Waves<T>& sums, View incoming, View in, const Waves<T>&);
 
     void (*loss)(const LossTask<T>&);
     void (*softmax)(View out, View in);

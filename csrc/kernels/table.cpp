@@ -5,6 +5,7 @@
 #include "kernels/kernels.hpp"
 #include "kernels/losses.hpp"
 #include "kernels/normalize.hpp"
+#include "kernels/periodic.hpp"
 #include "kernels/product.hpp"
 #include "kernels/random.hpp"
 #include "kernels/sparse_product.hpp"
@@ -59,6 +60,9 @@ constexpr Kernels<T> kKernels{
     .sum_negative_products = sum_negative_products<T>,
     .normalize = normalize<T>,
     .normalize_backward = normalize_backward<T>,
+    .periodic = periodic<T>,
+    .periodic_backward = periodic_backward<T>,
+    .periodic_gradients = periodic_gradients<T>,
     .loss = loss<T>,
     .softmax = softmax<T>,
     .update = update<T>,

@@ -52,6 +52,8 @@ def architectures():
         "layer norm": [Dense(3, 5), pympl.LayerNorm(5), tanh, Dense(5, 3)],
         "norm first and last": [pympl.LayerNorm(3), Dense(3, 3), pympl.LayerNorm(3)],
         "scale": [pympl.Scale(3), Dense(3, 3), pympl.Scale(3)],
+        "periodic": [pympl.Scale(3), pympl.PeriodicEmbedding(3, 2, 2, 11), tanh, Dense(7, 3)],
+        "embedding": [tanh, pympl.Scale(3), pympl.Embedding(3, [4], 2), Dense(4, 3)],
         "standardize": [scaling, Dense(3, 3), scaling.inverse()],
         "residual": [Residual([Dense(3, 4), tanh, Dense(4, 3)]), Dense(3, 3)],
         "nested": [Dense(3, 3), Residual([Residual([Dense(3, 3), tanh]), pympl.PReLU()])],
