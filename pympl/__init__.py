@@ -37,6 +37,8 @@ if TYPE_CHECKING:
     from pympl.initializers import LeCun as LeCun
     from pympl.initializers import Normal as Normal
     from pympl.initializers import Zeros as Zeros
+    from pympl.io import Checkpoint as Checkpoint
+    from pympl.io import load as load
     from pympl.layers import Dense as Dense
     from pympl.layers import Dropout as Dropout
     from pympl.layers import LayerNorm as LayerNorm
@@ -88,6 +90,7 @@ _LAZY: dict[str, tuple[str, ...]] = {
     "embeddings": ("Embedding", "PeriodicEmbedding"),
     "history": ("History",),
     "initializers": ("Glorot", "He", "LeCun", "Normal", "Zeros"),
+    "io": ("Checkpoint", "load"),
     "layers": ("Dense", "Dropout", "LayerNorm", "Residual", "Scale", "Standardize"),
     "losses": ("MAE", "MSE", "BinaryCrossEntropy", "CrossEntropy", "Huber", "MultiTask", "Poisson"),
     "metrics": ("Metric",),
