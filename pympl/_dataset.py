@@ -105,8 +105,9 @@ def read_dataset(
         features = features._replace(values=features.values[None], view=features.values[None])
     shape = features.values.shape
     if len(shape) != 2 or shape[1] != n_inputs or not shape[0]:
+        hint = "; one column is X[:, None]" if len(shape) == n_inputs == 1 else ""
         raise ValueError(
-            f"{label}X must have shape (rows, {n_inputs}) with at least one row, got {shape}"
+            f"{label}X must have shape (rows, {n_inputs}) with at least one row, got {shape}{hint}"
         )
 
     def read(values: Input, name: str) -> Array:

@@ -46,7 +46,7 @@ class Run:
     ) -> None:
         self.train, self.validation, self._order = train, validation, order
         self.epoch, self.epochs, self.stopped = 0, _checks.integer("epochs", epochs, 0), False
-        given = callbacks if isinstance(callbacks, Iterable) else [callbacks]
+        given = callbacks if isinstance(callbacks, Iterable) else filter(None, [callbacks])
         self.callbacks: list[Callback] = sorted(map(as_callback, given), key=lambda c: c.order)
 
     def state(self) -> State:

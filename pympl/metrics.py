@@ -82,7 +82,10 @@ def _r2(y: Array, predicted: Array) -> float:
 def _auc(y: Array, y_score: Array) -> float:
     from sklearn.metrics import roc_auc_score
 
-    return float(roc_auc_score(y, y_score, multi_class="ovr"))
+    if y.ndim == y_score.ndim:
+        return float(roc_auc_score(y, y_score))
+    # Each class against the rest. Validation rows may lack a rare class.
+    return float(np.mean([roc_auc_score(y == label, y_score[:, label]) for label in np.unique(y)]))
 
 
 _NAMED = {

@@ -125,6 +125,8 @@ class Trainer(Restorable):
             )
         by_class = train.class_weights(self._tasks)
         train, held_out = train.weighted(by_class), held_out and held_out.weighted(by_class)
+        if held_out is not None:
+            objective.bind(held_out, self._threads)  # Bad data must leave the trainer as it was.
         self._class_weights = by_class
         given = [y[task.name] if task.name else y for task in self._tasks]
         self._column_targets = [np.ndim(target) == 2 for target in given]

@@ -62,4 +62,8 @@ def torch_twin():
         twin.load_state_dict({k: torch.tensor(v) for k, v in model.state_dict().items()})
         return twin
 
-    return make
+    # On tensors this small, PyTorch's threads only wait for each other.
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield make
+    torch.set_num_threads(threads)

@@ -159,6 +159,18 @@ def test_divergence_names_the_epoch_and_leaves_finite_weights(line):
         trainer.step(*line)
 
 
+@pytest.mark.parametrize("by", ["weight", "unit"])
+def test_state_carries_pruning_and_a_replaced_schedule(by, blobs, classifier, assert_same_weights):
+    trainer, restored = classifier(0.2), classifier(0.2)
+    trainer.fit(*blobs, 3, callbacks=[pympl.Prune(0.5, by)])
+    trainer.lr = pympl.Cosine(0.05, epochs=4)
+    trainer.fit(*blobs, 1)
+    restored.load_state(trainer.state())
+    trainer.fit(*blobs, 2)
+    assert restored.fit(*blobs, 2)["loss"] == trainer.history["loss"]
+    assert_same_weights(restored.model, trainer.model)
+
+
 def test_state_of_another_set_up_is_refused(blobs, classifier):
     state = classifier().state()
     for other in (classifier(0.5), classifier(optimizer=pympl.SGD(0.1))):

@@ -204,6 +204,7 @@ def test_show_config(capsys):
 def test_importing_needs_numpy_alone():
     script = (
         "import sys, numpy; before = set(sys.modules); import pympl;"
+        "pympl.Trainer, pympl.Prune, pympl.functional;"
         "print(*{m.partition('.')[0] for m in set(sys.modules) - before} - sys.stdlib_module_names)"
     )
     output = subprocess.check_output([sys.executable, "-c", script], text=True)

@@ -22,7 +22,7 @@ def test_a_linear_model_with_l1_equals_lasso(optimizer, line):
     assert model.active_features() == np.flatnonzero(expected).tolist() == [0, 1, 2]
 
 
-@pytest.mark.parametrize("regularizer", [pympl.GroupLasso(0.05), pympl.L1(0.02)], ids=repr)
+@pytest.mark.parametrize("regularizer", [pympl.GroupLasso(0.1), pympl.L1(0.1)], ids=repr)
 def test_five_informative_columns_among_a_hundred_are_found(regularizer, rng):
     frame = pd.DataFrame(rng.normal(size=(1000, 100))).add_prefix("x")
     y = frame.x3 + np.tanh(2 * frame.x20) - frame.x41 + np.maximum(frame.x77, 0) + frame.x99

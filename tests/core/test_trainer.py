@@ -229,6 +229,15 @@ def test_chosen_metrics(loss, n, blobs):
     assert history["val_accuracy"][-1] == pytest.approx(metrics.accuracy_score(y[50:], labels))
 
 
+def test_auc_is_one_against_the_rest_over_the_classes_present(blobs, classifier):
+    (X, y), trainer = blobs, classifier(metrics="auc")
+    scores, two = trainer.predict_proba(X), np.flatnonzero(y < 2)
+    expected = metrics.roc_auc_score(y, scores, multi_class="ovr")
+    assert trainer.evaluate(X, y)["auc"] == pytest.approx(expected)
+    expected = metrics.roc_auc_score(np.eye(2)[y[two]], scores[two, :2])
+    assert trainer.evaluate(X, y, rows=two)["auc"] == pytest.approx(expected)
+
+
 def test_metrics_by_name_in_a_dict(line):
     chosen = {"worst": lambda y, predicted: abs(y - predicted).max(), "fit": "r2", "l1": "mae"}
     trainer = Trainer(MLP([5, 1], seed=0), pympl.MAE(), SGD(0.1), metrics=chosen)
