@@ -53,6 +53,7 @@ def supports(workload: Workload) -> bool:
 def _configure(workload: Workload, threads: int) -> None:
     os.environ["PJRT_NPROC"] = str(threads)  # XLA sizes its pool from this on first use.
     jax.config.update("jax_platforms", "cpu")
+    jax.config.update("jax_cpu_enable_async_dispatch", False)  # It costs 25 µs a call.
     jax.config.update("jax_threefry_partitionable", False)  # Its fastest random bits on a CPU.
     jax.config.update("jax_enable_x64", workload.dtype == "float64")
 
@@ -133,6 +134,9 @@ def predictor(
 ) -> Callable[[], Array]:
     """A compiled forward pass, with the weights and `X` already on the device."""
     _configure(workload, threads)
-    forward = jax.jit(partial(_forward, workload))
     layers, inputs = jax.device_put((dense_layers(model), X))
-    return lambda: np.asarray(forward(layers, inputs))
+    if X.ndim == 1:  # Weights as constants make the call cheaper, but large products slower.
+        forward: Callable[[jax.Array], Any] = jax.jit(partial(_forward, workload, layers))
+    else:
+        forward = partial(jax.jit(partial(_forward, workload)), layers)
+    return lambda: np.asarray(forward(inputs))

@@ -84,7 +84,7 @@ def _leak(repeats: int, rebuild: bool, threads: int) -> Result:
         for _ in range(times):
             (with_pympl.trainer(workload, threads) if rebuild else kept).step(X, y)
 
-    repeat(repeats // 10 + 1)
+    repeat(repeats)  # The interpreter and the allocator fill their caches first.
     work = f"{repeats} {'models built, trained and dropped' if rebuild else 'calls of step'}"
     return Result(work, {"pympl": [_growth(partial(repeat, repeats))]}, "B")
 

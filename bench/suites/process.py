@@ -21,25 +21,25 @@ from ..timing import Call, interleave, timed
 from ..workloads import WORKLOADS, Workload
 from .training import against_one_thread
 
-_TIME_IMPORT = (
-    "import time, numpy; t = time.perf_counter(); import pympl; print(time.perf_counter() - t)"
-)
+_TIME = "import time, numpy; t = time.perf_counter(); {}; print(time.perf_counter() - t)"
 _SPIN = "print(flush=True)\nwhile True: pass"
 _INTERRUPT_AFTER_SECONDS = 0.4
 
 
-def _startup(options: Options) -> Result:
+def _startup(statement: str, options: Options) -> Result:
     def sample() -> float:
-        return float(subprocess.check_output([sys.executable, "-c", _TIME_IMPORT]))
+        return float(subprocess.check_output([sys.executable, "-c", _TIME.format(statement)]))
 
-    return Result(
-        "in a new process that has imported NumPy", interleave({"pympl": sample}, options)
-    )
+    return Result(statement, interleave({"pympl": sample}, options))
 
 
 def startup(options: Options) -> Cases:
-    """Time of `import pympl`"""
-    return {"import": partial(_startup, options)}
+    """Time of importing pympl in a new process that has imported NumPy"""
+    return {
+        "import": partial(_startup, "import pympl", options),
+        # The package loads its modules on first use, so its import alone says too little.
+        "first-use": partial(_startup, "from pympl import MLP, Adam, MSE, Trainer", options),
+    }
 
 
 def _beside_busy_core(workload: Workload, options: Options) -> Result:
