@@ -39,6 +39,7 @@ if TYPE_CHECKING:
     from pympl.initializers import Zeros as Zeros
     from pympl.io import Checkpoint as Checkpoint
     from pympl.io import load as load
+    from pympl.io import to_onnx as to_onnx
     from pympl.layers import Dense as Dense
     from pympl.layers import Dropout as Dropout
     from pympl.layers import LayerNorm as LayerNorm
@@ -69,6 +70,9 @@ if TYPE_CHECKING:
     from pympl.schedules import OneCycle as OneCycle
     from pympl.schedules import ReduceOnPlateau as ReduceOnPlateau
     from pympl.schedules import StepDecay as StepDecay
+    from pympl.selection import Bagging as Bagging
+    from pympl.selection import CrossValidation as CrossValidation
+    from pympl.selection import cross_validate as cross_validate
     from pympl.trainer import Trainer as Trainer
 
 # Modules that are imported on first use, with the names that they lend to this one.
@@ -90,7 +94,7 @@ _LAZY: dict[str, tuple[str, ...]] = {
     "embeddings": ("Embedding", "PeriodicEmbedding"),
     "history": ("History",),
     "initializers": ("Glorot", "He", "LeCun", "Normal", "Zeros"),
-    "io": ("Checkpoint", "load"),
+    "io": ("Checkpoint", "load", "to_onnx"),
     "layers": ("Dense", "Dropout", "LayerNorm", "Residual", "Scale", "Standardize"),
     "losses": ("MAE", "MSE", "BinaryCrossEntropy", "CrossEntropy", "Huber", "MultiTask", "Poisson"),
     "metrics": ("Metric",),
@@ -106,6 +110,7 @@ _LAZY: dict[str, tuple[str, ...]] = {
         "ReduceOnPlateau",
         "StepDecay",
     ),
+    "selection": ("Bagging", "CrossValidation", "cross_validate"),
     "trainer": ("Trainer",),
     "functional": (),
     "datasets": (),

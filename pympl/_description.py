@@ -71,7 +71,7 @@ def rebuild(value: Any) -> Any:
     def visit(item: Any) -> Any:
         if isinstance(item, list):
             return [visit(part) for part in item]
-        if not isinstance(item, dict):
+        if not isinstance(item, dict) or item.keys().isdisjoint(("type", "same_as")):
             return item
         if "same_as" in item:
             if item["same_as"] not in numbered:

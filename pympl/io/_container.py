@@ -73,7 +73,7 @@ def _read_metadata(file: BinaryIO, name: str) -> dict[str, str]:
     try:
         version = int(metadata["version"])
         if version <= VERSION:
-            texts = {key: str.__str__(metadata[key]) for key in (*_FIELDS, "checksum")}
+            texts = {key: str(metadata[key]) for key in (*_FIELDS, "checksum")}
             needed = max((int(entry["data_offsets"][1]) for entry in header.values()), default=0)
     except (LookupError, TypeError, ValueError, OverflowError) as error:
         raise FileError(f"{name} is altered or damaged: a bad header entry ({error})") from None
