@@ -10,11 +10,11 @@ from typing import Any, Self
 import numpy as np
 
 from pympl import _checks, _core
-from pympl._dataset import Dataset, split, without
+from pympl._dataset import Dataset, column_targets, split, without
 from pympl._inputs import READABLE, read_features, read_rows
 from pympl._restorable import Restorable
 from pympl._run import Run
-from pympl._types import Input, Rows
+from pympl._types import Input, Rows, State
 from pympl.callbacks import CallbackLike
 from pympl.history import History
 from pympl.model import Sequential
@@ -96,12 +96,19 @@ class Trainer(Restorable):
             If the loss or an update is not finite.
         """
         with self.model._training:
-            train, held_out = self._split(X, y, sample_weight, rows, validation)
-            self._execute(Run(train, held_out, epochs, callbacks, None), progress, resume)
+            resumed = None
+            if resume is not None and os.path.exists(os.fspath(resume)):
+                from pympl.io import read_checkpoint
+
+                resumed = read_checkpoint(resume)
+            # A resumed run must hold out the rows that it held out before.
+            seed = self.seed if resumed is None else resumed["seed"]
+            train, held_out = self._split(X, y, sample_weight, rows, validation, seed)
+            self._execute(Run(train, held_out, epochs, callbacks, None), progress, resumed)
         return self.history
 
     def _split(
-        self, X: Input, y: Input, weight: Input, rows: Input, validation: Any
+        self, X: Input, y: Input, weight: Input, rows: Input, validation: Any, seed: int
     ) -> tuple[Dataset, Dataset | None]:
         objective = self.objective
         train = objective.read(X, y, weight)
@@ -110,8 +117,8 @@ class Trainer(Restorable):
         objective.bind(train, self._threads)
         held_out = None
         if isinstance(validation, Real):
-            seed = self.seed if self.shuffle else None
-            kept, held = split(train, self._tasks, float(validation), seed)
+            fraction = float(validation)
+            kept, held = split(train, self._tasks, fraction, seed if self.shuffle else None)
             train, held_out = train.take(kept), train.take(held)
         elif isinstance(validation, np.ndarray):
             held = read_rows(validation, train.n_total, "validation")
@@ -128,8 +135,7 @@ class Trainer(Restorable):
         if held_out is not None:
             objective.bind(held_out, self._threads)  # Bad data must leave the trainer as it was.
         self._class_weights = by_class
-        given = [y[task.name] if task.name else y for task in self._tasks]
-        self._column_targets = [np.ndim(target) == 2 for target in given]
+        self._column_targets = column_targets(self._tasks, y)
         return train, held_out
 
     def fit_prepared(
@@ -149,16 +155,9 @@ class Trainer(Restorable):
             self._execute(Run(train, validation, epochs, callbacks, order), progress, None)
         return self.history
 
-    def _execute(
-        self, run: Run, progress: bool | str, resume: str | os.PathLike[str] | None
-    ) -> None:
+    def _execute(self, run: Run, progress: bool | str, resumed: State | None) -> None:
         for dataset in filter(None, (run.train, run.validation)):
             self.objective.bind(dataset, self._threads)
-        resumed = None
-        if resume is not None and os.path.exists(resume):
-            from pympl.io import read_checkpoint
-
-            resumed = read_checkpoint(resume)
         self.model.feature_names = self.model.feature_names or run.train.features.names
         self._run = run
         try:

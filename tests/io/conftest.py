@@ -100,6 +100,7 @@ def forge():
         text = json.dumps(summary, separators=(",", ":")).encode()
         digest = hashlib.sha256(text + b"".join(array.tobytes() for _, array in ordered))
         metadata = metadata | {"checksum": f"sha256:{digest.hexdigest()}"}
+        path.unlink(missing_ok=True)  # Overwriting makes some file systems wait for the disk.
         path.write_bytes(safetensors.numpy.save(tensors, metadata))
 
     return write

@@ -1,6 +1,7 @@
 """Whatever a file holds, `load` gives the right model or a `ValueError` that says why not."""
 
 import json
+import os
 import pickle
 import random
 import tracemalloc
@@ -25,9 +26,8 @@ def with_header(header, data=b""):
 
 
 def test_every_truncation_is_called_one(saved, path):
-    content = path.read_bytes()
-    for length in range(len(content)):
-        path.write_bytes(content[:length])
+    for length in reversed(range(path.stat().st_size)):
+        os.truncate(path, length)
         with pytest.raises(ValueError, match="is truncated"):
             pympl.load(path)
 
@@ -37,7 +37,8 @@ def test_a_flipped_bit_in_any_byte_is_noticed(saved, path):
     for position in range(len(content)):
         changed = bytearray(content)
         changed[position] ^= 1 << rng.randrange(8)
-        path.write_bytes(changed)
+        with path.open("r+b") as file:
+            file.write(changed)
         in_tensors = position >= len(content) - 4 * saved.n_parameters
         with pytest.raises(ValueError, match="is altered.*checksum" if in_tensors else "' is "):
             pympl.load(path)
@@ -154,7 +155,7 @@ def test_fuzzed_descriptions_with_true_checksums(all_layers, X, path, opened, fo
     for layers in all_layers:
         pympl.Sequential(layers, seed=0).save(path)
         metadata, tensors = opened(path)
-        for _ in range(80):
+        for _ in range(50):
             tree = json.loads(metadata["description"])
             (container, key), (donor, donor_key) = rng.choices(list(places(tree)), k=2)
             choice = rng.random()

@@ -123,7 +123,7 @@ def test_load_gives_the_model_of_the_latest_save(data, path):
 
 def test_a_file_that_does_not_fit_changes_nothing(data, path):
     trainer, _ = prepared()
-    before = trainer.state()
+    before = fit(trainer, data, [], 1).state()
 
     def refused(message):
         content = path.read_bytes()
