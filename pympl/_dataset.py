@@ -155,7 +155,7 @@ def split(
     if len(rows) < 2:
         raise ValueError("a validation fraction needs at least two rows")
     n_held = min(max(1, round(fraction * len(rows))), len(rows) - 1)
-    classes = _classes(dataset, tasks)
+    classes = row_classes(dataset, tasks)
     if seed is None:
         held = rows[-n_held:]
         if classes is not None and len(
@@ -181,7 +181,12 @@ def without(dataset: Dataset, held: Rows) -> Rows:
     return rows
 
 
-def _classes(dataset: Dataset, tasks: Sequence[Task]) -> Array | None:
+def column_targets(tasks: Sequence[Task], y: Input) -> list[bool]:
+    """Whether each task's targets have two axes, which its predictions then keep."""
+    return [np.ndim(target) == 2 for target in _by_task(tasks, y, "")]
+
+
+def row_classes(dataset: Dataset, tasks: Sequence[Task]) -> Array | None:
     """The classes under the first task that has any, with -1 for rows that do not count."""
     for task, y, weight in zip(tasks, dataset.targets, dataset.weights, strict=True):
         classes = None if y is None else task.loss.classes(y)

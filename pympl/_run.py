@@ -70,7 +70,7 @@ class Run:
 
     def execute(self, trainer: Trainer, progress: bool | str, resumed: State | None) -> None:
         """Train until the epochs run out or a callback stops them."""
-        show = _wants_bar(progress)
+        show = wants_bar(progress)
         for callback in self.callbacks:
             callback.on_fit_begin(trainer)
         trainer.history.best_epoch = None
@@ -86,7 +86,7 @@ class Run:
             or trainer._schedule.watches
             or trainer._scorer.needing_outputs(self.train)
         )
-        with _bar(show, self.epoch, self.epochs) as report:
+        with progress_bar(show, self.epoch, self.epochs) as report:
             while self.epoch < self.epochs and not self.stopped:
                 if unattended:
                     at_once = max(1, _STEPS_AT_ONCE * trainer.batch_size // len(self.train))
@@ -127,7 +127,8 @@ class Run:
         return logs
 
 
-def _wants_bar(progress: bool | str) -> bool:
+def wants_bar(progress: bool | str) -> bool:
+    """Whether a `progress` argument asks for a bar here."""
     if isinstance(progress, bool):
         return progress
     if progress != "auto":
@@ -136,7 +137,9 @@ def _wants_bar(progress: bool | str) -> bool:
 
 
 @contextmanager
-def _bar(show: bool, done: int, total: int) -> Iterator[Callable[[dict[str, float]], None]]:
+def progress_bar(
+    show: bool, done: int, total: int, unit: str = "epoch"
+) -> Iterator[Callable[[dict[str, float]], None]]:
     """Gives the function to call with each epoch's values."""
     if not show:
         yield lambda logs: None
@@ -144,7 +147,7 @@ def _bar(show: bool, done: int, total: int) -> Iterator[Callable[[dict[str, floa
     # The text bar works in notebooks too, and needs no widgets there.
     from tqdm import tqdm
 
-    with tqdm(total=total, initial=done, unit="epoch") as bar:
+    with tqdm(total=total, initial=done, unit=unit) as bar:
 
         def report(logs: dict[str, float]) -> None:
             bar.set_postfix({k: v for k, v in logs.items() if k != "penalty"}, refresh=False)
