@@ -35,7 +35,7 @@ class Prune(Callback):
         "weight" leaves zeros that stay zero in later training and are skipped by the engine.
         "unit" removes the hidden units with the smallest product of incoming and outgoing norms,
         and leaves the model a smaller dense network. It passes over tied layers.
-    end : float, default 0.6
+    end : float, default 0.5
         The share of the epochs after which `sparsity` is reached.
     layers : sequence of positions or layers, optional
         The Dense layers to prune; by default all.
@@ -46,7 +46,7 @@ class Prune(Callback):
         sparsity: float,
         by: str = "weight",
         *,
-        end: float = 0.6,
+        end: float = 0.5,
         layers: Selection | None = None,
     ) -> None:
         self.sparsity = _checks.number("sparsity", sparsity, "[0, 1)")

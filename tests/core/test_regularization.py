@@ -63,7 +63,7 @@ def test_pruning_is_gradual_and_the_zeros_stay(blobs, classifier):
     note = lambda trainer, logs: seen.append(sparsities(trainer.model)[0])  # noqa: E731
     history = trainer.fit(*blobs, 20, callbacks=[Prune(0.75), note])
     assert seen == sorted(seen)
-    assert 0 == seen[0] < seen[2] < seen[4] < seen[12] == 0.75
+    assert 0 == seen[0] < seen[2] < seen[4] < seen[10] == 0.75
     assert history["accuracy"][-1] > 0.8
     assert "75% pruned" in trainer.model.summary()
     zeros = trainer.model.state_dict()["0.weight"] == 0
@@ -89,7 +89,7 @@ def test_pruning_removes_the_smallest_weights_of_chosen_layers(blobs, classifier
 def test_early_stopping_never_restores_a_less_sparse_model(by, blobs, classifier):
     trainer = classifier(optimizer=SGD(0))
     history = trainer.fit(*blobs, 20, blobs, callbacks=[pympl.EarlyStopping(1), Prune(0.75, by)])
-    assert (history.best_epoch, history.epochs) == (12, 14)
+    assert (history.best_epoch, history.epochs) == (10, 12)
     assert np.count_nonzero(trainer.model.state_dict()["0.weight"]) == 15
 
 
