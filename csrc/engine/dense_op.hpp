@@ -49,6 +49,15 @@ Sums<T> sums_into(const Matrix<T>& start, const Matrix<T>& out, const Finish& fi
 }
 
 template <class T>
+void will_write(Sums<T>& sums, const Matrix<T>& first, const Matrix<T>& second = {},
+                const Matrix<T>& third = {}) {
+    sums.written[0] = first.data;
+    sums.written[1] = second.data;
+    sums.written[2] = third.data;
+    sums.written_stride = first.stride;
+}
+
+template <class T>
 class DenseOp final : public Op<T> {
   public:
     // The weights are stored with a row for each input, or else for each output.
@@ -72,8 +81,10 @@ class DenseOp final : public Op<T> {
         const Matrix<T> bias = this->uses.size() > 1
                                    ? pass.parameters[this->uses[1].tensor].repeated(pass.rows)
                                    : Matrix<T>{};
-        const Sums<T> sums = sums_into(bias.block(share.rows, share.columns),
-                                       pass[this->value].block(share.rows, share.columns), finish);
+        const Matrix<T> out = pass[this->value].block(share.rows, share.columns);
+        Sums<T> sums = sums_into(bias.block(share.rows, share.columns), out, finish);
+        if (pass.team.size > 1)
+            will_write(sums, out, pass[this->gradient].block(share.rows, share.columns));
         if (takes_sparse(pass)) {
             pass.kernels.multiply_sparse(pass.workspace.sparse_rows(pass.rows).slice(share.rows),
                                          weights(pass), !row_per_input_, sums);
@@ -157,8 +168,15 @@ class DenseOp final : public Op<T> {
         const auto finish = [&](const Matrix<T>& block, Index row, Index column) {
             sink.finish(use, block, own.rows.begin + row, own.columns.begin + column);
         };
-        const Sums<T> sums = sums_into(sink.resumes(use) ? stored : Matrix<T>{},
-                                       sink.updates(use) ? shape_of(stored) : stored, finish);
+        Sums<T> sums = sums_into(sink.resumes(use) ? stored : Matrix<T>{},
+                                 sink.updates(use) ? shape_of(stored) : stored, finish);
+        if (sink.updates(use)) {
+            const Trainable<T> block = sink.optimizer.part_of(use.tensor, own.rows, own.columns);
+            if (pass.team.size > 1 || pass.parameters.size() > 50000)
+                will_write(sums, block.weights, block.first, block.second);
+        } else if (pass.team.barriers != nullptr) {
+            will_write(sums, stored);
+        }
         const Range all{0, pass.rows};
         const Range own_inputs = row_per_input_ ? own.rows : own.columns;
         const Matrix<T> signal =

@@ -29,6 +29,44 @@ const Index* number_rows(const Pass<T>& pass, const Selection& selection, Index 
     return numbers + own.begin;
 }
 
+// Asks for the rows of a thread's next chunk, in instalments between the stages of this one. Short
+// shuffled rows would otherwise each be waited for.
+class RowFetcher {
+  public:
+    static constexpr Index kInstalments = 4;
+    static constexpr Index kMostBytes = 65536;  // more would only be waited for sooner
+
+    RowFetcher(const Data& data, const Selection& order, Range positions)
+        : data_(data), order_(order), positions_(positions) {
+        const Source& inputs = data.inputs.dense;
+        const bool contiguous = inputs.column_bytes > 0 && inputs.column_bytes <= 8;
+        row_bytes_ = inputs.columns * inputs.column_bytes;
+        if (order.numbers == nullptr || !contiguous || positions.size() * row_bytes_ > kMostBytes)
+            positions_ = {};
+    }
+
+    // Inline, or GCC takes it for a call with no effect and drops it.
+    PYMPL_INLINE void fetch(Index instalment) const {
+        const Range part = split(positions_.size(), kInstalments, instalment);
+        for (Index at = positions_.begin + part.begin;
+             at < std::min(positions_.begin + part.end, order_.count); ++at) {
+            const Index row = order_[at];
+            const std::byte* inputs = data_.inputs.dense.data + row * data_.inputs.dense.row_bytes;
+            for (Index byte = 0; byte < row_bytes_; byte += kLineBytes)
+                __builtin_prefetch(inputs + byte, 0, 2);
+            __builtin_prefetch(inputs + row_bytes_ - 1, 0, 2);
+            if (const auto& targets = data_.labels[0].targets)
+                __builtin_prefetch(targets->data + row * targets->row_bytes, 0, 2);
+        }
+    }
+
+  private:
+    const Data& data_;
+    const Selection& order_;
+    Range positions_;
+    Index row_bytes_;
+};
+
 // Into `slot`, or into the sparse rows if the pass reads those. Returns whether all is finite, if
 // asked to check.
 template <class T>

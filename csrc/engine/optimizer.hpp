@@ -50,9 +50,11 @@ class Optimizer {
     // Null for those that the rule lacks.
     [[nodiscard]] std::array<T*, 2> moments() const { return {first_.data(), second_.data()}; }
 
-    [[nodiscard]] Trainable<T> trainable(Index index) const {
-        const Tensor& tensor = parameters_.tensor(index);
-        return {parameters_[index], tensor.in(first_.data()), tensor.in(second_.data())};
+    [[nodiscard]] Trainable<T> part_of(Index index, Range down, Range across) const {
+        const auto block = [&](T* buffer) {
+            return parameters_.tensor(index).in(buffer).block(down, across);
+        };
+        return {block(parameters_.data()), block(first_.data()), block(second_.data())};
     }
 
     // `step` counts from 1.
@@ -192,12 +194,6 @@ class Optimizer {
         Index tensor;
         Range rows;
     };
-
-    [[nodiscard]] Trainable<T> part_of(Index tensor, Range down, Range across) const {
-        const Trainable<T> whole = trainable(tensor);
-        return {whole.weights.block(down, across), whole.first.block(down, across),
-                whole.second.block(down, across)};
-    }
 
     // A thread owns the pieces whose middle lies in its share of the buffer.
     template <class Body>

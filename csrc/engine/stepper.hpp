@@ -182,7 +182,15 @@ class Stepper {
         const Range shards = split(shape.shards, groups, team.group);
         for (Index shard = shards.begin; shard < shards.end; ++shard) {
             if (shard > shards.begin) team.barrier();
-            flags |= run_chunk(team, order, shape, cursor, shard, fused ? &step : nullptr);
+            const bool more_shards = shard + 1 < shards.end;
+            const Range next =
+                shape.chunk(more_shards ? shard + 1 : shards.begin,
+                            more_shards ? cursor.round : (cursor.round + 1) % shape.rounds);
+            const Index from =
+                cursor.position + next.begin + (final && !more_shards ? shape.rows : 0);
+            const Range own = team.share(next.size());
+            const RowFetcher fetcher(job_.data, order, {from + own.begin, from + own.end});
+            flags |= run_chunk(team, order, shape, cursor, shard, fetcher, fused ? &step : nullptr);
         }
         flags = all.barrier(flags);
         if ((flags & ~kPause) != 0) return flags;
@@ -222,7 +230,8 @@ class Stepper {
     }
 
     Flags run_chunk(const Team& team, const Selection& order, const StepShape& shape,
-                    const Cursor& cursor, Index shard, const StepScalars* fused) {
+                    const Cursor& cursor, Index shard, const RowFetcher& fetcher,
+                    const StepScalars* fused) {
         const Plan<T>& plan = job_.plan;
         const Range chunk = shape.chunk(shard, cursor.round);
         const Pass<T> pass{.kernels = job_.network.kernels,
@@ -241,8 +250,11 @@ class Stepper {
         load_labels(pass, plan.targets, plan.weights, job_.objective.heads, job_.data, numbers);
         if (job_.augmenter != nullptr)
             job_.augmenter->apply(pass, plan, job_.objective.heads, job_.data, order);
+        fetcher.fetch(0);
         plan.forward(pass);
+        fetcher.fetch(1);
         Flags flags = job_.objective.apply(pass, plan, job_.data, cursor.scale);
+        fetcher.fetch(2);
         plan.backward(pass, first_needed_);
 
         // An update has no undo, so it waits until every row's loss is known to be finite.
@@ -252,6 +264,7 @@ class Stepper {
             job_.objective.add_tallies(pass, &totals_[shard * job_.objective.count()],
                                        cursor.scale * static_cast<double>(shape.rows));
         }
+        fetcher.fetch(3);
         GradientSink<T> sink{job_.optimizer, job_.gradients.data() + shard * pass.parameters.size(),
                              cursor.round > 0, fused};
         for (Index index = first_needed_; index < std::ssize(plan.ops); ++index)

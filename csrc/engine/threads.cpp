@@ -1,6 +1,7 @@
 #include "engine/threads.hpp"
 
 #include <pthread.h>
+#include <sched.h>
 
 #include <algorithm>
 #include <bit>
@@ -47,9 +48,28 @@ double thread_seconds() {
     return static_cast<double>(now.tv_sec) + 1e-9 * static_cast<double>(now.tv_nsec);
 }
 
+#if defined(__linux__)
+int current_core() { return sched_getcpu(); }
+
+// In a virtual machine Linux often wakes a worker on its waker's core, and leaves both there for
+// many milliseconds beside an idle one. The worker steps aside, and is free again at once.
+void leave_core(int core) {
+    cpu_set_t allowed;
+    if (core < 0 || current_core() != core || sched_getaffinity(0, sizeof allowed, &allowed) != 0)
+        return;
+    cpu_set_t others = allowed;
+    CPU_CLR(core, &others);
+    if (sched_setaffinity(0, sizeof others, &others) == 0)
+        sched_setaffinity(0, sizeof allowed, &allowed);
+}
+#else
+int current_core() { return -1; }
+void leave_core(int /*core*/) {}
+#endif
+
 // A thread that shares its core with another process stalls all the others at each barrier. It
 // shows as wall time that the thread's own clock did not see. The governor then withdraws threads,
-// and tries them again after a pause that doubles while the stalls go on.
+// and tries them again after a pause that grows while the stalls go on.
 class Governor {
   public:
     Index allow(Index threads) {
@@ -67,21 +87,20 @@ class Governor {
         if (shortest_ < 0.7 * wall_) {
             const auto running = static_cast<Index>(static_cast<double>(threads) * mean_ / wall_);
             allowed_ = std::clamp<Index>(running, 1, threads - 1);
+            pause_ = std::min(std::max(3 * pause_, 5 * (wall_ - shortest_)), 1.0);
             retry_at_ = Clock::now() + std::chrono::duration_cast<Clock::duration>(Seconds(pause_));
-            pause_ = std::min(4 * pause_, 1.0);
+
         } else if (Clock::now() >= retry_at_) {
-            pause_ = std::max(pause_ / 2, kShortestPause);
+            pause_ = pause_ / 2;
         }
         wall_ = shortest_ = mean_ = 0;
     }
 
   private:
-    static constexpr double kShortestPause = 0.004;
-
     std::mutex mutex_;
     Clock::time_point retry_at_;
     Index allowed_ = 1;
-    double pause_ = kShortestPause;
+    double pause_ = 0;
     double wall_ = 0;
     double shortest_ = 0;
     double mean_ = 0;
@@ -152,11 +171,13 @@ void Bursts::run_region(void (*body)(const void*, const Team&), const void* cont
     if (wanted > 1) {
         double shortest = 1e9;
         double mean = 0;
+        const int callers_core = current_core();
 #pragma omp parallel num_threads(wanted) reduction(min : shortest) reduction(+ : mean)
         {
             const double before = thread_seconds();
             const DenormalMode flush(true);
             const Index rank = omp_get_thread_num();
+            if (rank > 0) leave_core(callers_core);
             const Team team{rank, omp_get_num_threads(), rank, 0, barriers_};
             body(context, team);
             team.barrier();

@@ -31,6 +31,10 @@ struct Sums {
     // Optional. Takes each finished block, with its place in `out`, while it is in cache.
     void (*finish)(const void* context, const Matrix<T>& block, Index row, Index column);
     const void* context;
+    // Optional. Matrices shaped like `out`, and of one stride, whose blocks will be written when
+    // the sums are done. They are fetched meanwhile: taking a line from another core is slow.
+    T* written[3] = {};
+    Index written_stride = 0;
 };
 
 // sums (m, n) = start + a (m, k) times b (k, n), each added in ascending k. The rows of `start`,

@@ -100,18 +100,30 @@ class BlockedProduct {
                                      : product_.b.block(depth, across);
     }
 
-    [[nodiscard]] Lookahead lookahead(const Matrix<T>& block, Index turns) const {
-        constexpr auto kSize = static_cast<Index>(sizeof(T));
-        if (block.columns == 0 || turns < 2 || depth_ * columns_ * kSize < 64 * 1024) return {};
-        return {reinterpret_cast<const char*>(block.data), block.rows, block.columns * kSize,
-                block.stride * kSize, ceil_div(block.rows, turns)};
+    // Lists those of the block's first row. A shallow product is too brief to hide their fetching.
+    Index lines_to_write(T** lines, Range rows, Range across) const {
+        const Sums<T>& sums = product_.sums;
+        Index count = 0;
+        for (T* matrix : sums.written) {
+            if (matrix == nullptr || depth_ < 32) break;
+            for (Index j = across.begin; j < across.end; j += kLine<T>) {
+                lines[count++] = matrix + rows.begin * sums.written_stride + j;
+            }
+        }
+        return count;
     }
 
     void run_panel(const Matrix<T>& a, Range rows, Range across, Range next_across, bool sparse) {
-        const Matrix<T> out = result_block(product_.sums, rows, across, scratch_);
-        const Start<T> start(product_.sums, rows.begin, across.begin);
+        const Sums<T>& sums = product_.sums;
+        const Matrix<T> partial = padded_matrix(scratch_.results, rows.size(), across.size());
+        const Matrix<T> out = result_block(sums, rows, across, scratch_);
+        const Start<T> start(sums, rows.begin, across.begin);
         const Index vectors = ceil_div(across.size(), kLanes<T>);
         const Index step = (sparse ? kSparseDepth : kDenseDepth) * Arithmetic::kPacking;
+        const bool large = rows.size() >= 16 && depth_ * columns_ >= 2048 * kLine<T>;
+        T* lines[3 * kSparseVectors];
+        const Index line_count = lines_to_write(lines, rows, across);
+        const Index steps = ceil_div(depth_, step);
         Panel<T> panel{.a = a.data,
                        .a_row_step = product_.a_transposed ? 1 : a.stride,
                        .a_depth_step = product_.a_transposed ? a.stride : 1,
@@ -119,8 +131,8 @@ class BlockedProduct {
                        .b_stride = 0,
                        .start = start.data,
                        .start_stride = start.stride,
-                       .out = out.data,
-                       .out_stride = out.stride,
+                       .out = partial.data,
+                       .out_stride = partial.stride,
                        .rows = rows.size(),
                        .depth = 0};
         const std::uint64_t* masks = scratch_.masks;
@@ -128,28 +140,33 @@ class BlockedProduct {
             const Index end = least(k + step, depth_);
             const Matrix<T> b = right_operand(Arithmetic{}, stored_b({k, end}, across),
                                               product_.b_transposed, scratch_);
-            const Matrix<T> upcoming = end < depth_
-                                           ? stored_b({end, least(end + step, depth_)}, across)
-                                           : stored_b({0, least(step, depth_)}, next_across);
+            const Range due = line_count == 0 ? Range{} : split(line_count, steps, k / step);
+            Lookahead<T> ahead{{}, lines + due.begin, due.size(), sums.written_stride};
+            if (large) {
+                ahead.operand = end < depth_ ? stored_b({end, least(end + step, depth_)}, across)
+                                             : stored_b({0, least(step, depth_)}, next_across);
+            }
             panel.a = a.data + k / Arithmetic::kPacking * panel.a_depth_step;
             panel.b = b.data;
             panel.b_stride = b.stride;
             panel.depth = b.rows;
+            if (end == depth_) {
+                panel.out = out.data;
+                panel.out_stride = out.stride;
+            }
             if (sparse) {
                 with_constant<kSparseVectors>(vectors, [&](auto width) PYMPL_LAMBDA {
-                    sparse_panel<Arithmetic, width()>(panel, masks,
-                                                      lookahead(upcoming, panel.rows));
+                    sparse_panel<Arithmetic, width()>(panel, masks, ahead);
                 });
             } else {
                 with_constant<kDenseVectors>(vectors, [&](auto width) PYMPL_LAMBDA {
-                    dense_panel<Arithmetic, width()>(
-                        panel, lookahead(upcoming, panel.rows / dense_rows(width())));
+                    dense_panel<Arithmetic, width()>(panel, ahead);
                 });
             }
-            panel.start = out.data;
-            panel.start_stride = out.stride;
+            panel.start = partial.data;
+            panel.start_stride = partial.stride;
         }
-        finish_block(product_.sums, out, rows.begin, across.begin);
+        finish_block(sums, out, rows.begin, across.begin);
     }
 
     const Product<T>& product_;

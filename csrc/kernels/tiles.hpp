@@ -8,26 +8,27 @@ namespace {
 
 // A dense tile's sums, one row of b and one value of a just fit the registers.
 constexpr int kDenseVectors = kRegisters / 8;
-constexpr int dense_rows(int vectors) { return vectors == kDenseVectors ? 6 : 8; }
+constexpr int dense_rows(Index vectors) { return vectors == kDenseVectors ? 6 : 8; }
 
 // A sparse tile is one row high. Eight sums hide the latency of two multiply-add units.
 constexpr int kSparseVectors = 8;
 constexpr Index kSparseDepth = 64;  // the bits of a mask
 
-// Rows of memory to bring into the second-level cache, a few between one tile and the next.
+// What to fetch while a panel is computed, a little with each of its rows.
+template <class T>
 struct Lookahead {
-    const char* next = nullptr;
-    Index rows = 0;
-    Index row_bytes = 0;
-    Index stride_bytes = 0;
-    Index rows_per_turn = 0;
+    Matrix<T> operand;  // the next block of b, for the second-level cache
+    T* const* lines;    // cache lines soon to be written, as they lie in the first row
+    Index line_count;
+    Index line_stride;
 
-    PYMPL_INLINE void advance() {
-        for (Index turn = least(rows, rows_per_turn); turn > 0;
-             --turn, --rows, next += stride_bytes) {
-            for (Index at = 0; at < row_bytes; at += kLineBytes)
-                __builtin_prefetch(next + at, 0, 2);
-        }
+    [[nodiscard]] PYMPL_INLINE bool empty() const { return operand.rows + line_count == 0; }
+
+    PYMPL_INLINE void fetch(Index row) const {
+        for (Index i = 0; i < line_count; ++i) __builtin_prefetch(lines[i] + row * line_stride, 1);
+        if (row >= operand.rows) return;
+        for (Index j = 0; j < operand.columns; j += kLine<T>)
+            __builtin_prefetch(operand.row(row) + j, 0, 2);
     }
 };
 
@@ -83,11 +84,11 @@ PYMPL_INLINE void dense_tile(const Panel<T>& panel, Index top) {
 }
 
 template <class Arithmetic, int Vectors, class T>
-[[gnu::noinline]] void dense_panel(const Panel<T> panel, Lookahead ahead) {
+[[gnu::noinline]] void dense_panel(const Panel<T> panel, const Lookahead<T> ahead) {
     constexpr int kRows = dense_rows(Vectors);
     Index top = 0;
     for (; top + kRows <= panel.rows; top += kRows) {
-        ahead.advance();
+        for (Index row = top; !ahead.empty() && row < top + kRows; ++row) ahead.fetch(row);
         dense_tile<Arithmetic, kRows, Vectors>(panel, top);
     }
     if (top == panel.rows) return;
@@ -115,9 +116,9 @@ PYMPL_INLINE void sparse_tile(T* out, const T* start, Walk walk) {
 // Bit k of masks[i] says that a(i, k) is not zero.
 template <class Arithmetic, int Vectors, class T>
 [[gnu::noinline]] void sparse_panel(const Panel<T> panel, const std::uint64_t* masks,
-                                    Lookahead ahead) {
+                                    const Lookahead<T> ahead) {
     for (Index i = 0; i < panel.rows; ++i) {
-        ahead.advance();
+        ahead.fetch(i);
         const T* a = panel.a + i * panel.a_row_step;
         sparse_tile<Arithmetic, Vectors>(
             panel.out + i * panel.out_stride, panel.start + i * panel.start_stride,
