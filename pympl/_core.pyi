@@ -158,6 +158,8 @@ class Learner:
     steps: int
     epochs: int
     seed: int
+    cancelled: bool
+    """Set from any thread, it makes `train` and `step` raise `KeyboardInterrupt`."""
     exact_threads: bool
     """For tests: use all of `threads`, however small the work or the machine."""
 

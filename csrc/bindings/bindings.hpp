@@ -3,9 +3,11 @@
 
 #include <pybind11/stl.h>
 
+#include <utility>
 #include <variant>
 
 #include "bindings/arrays.hpp"
+#include "bindings/gil.hpp"
 #include "engine/network.hpp"
 
 namespace pympl {
@@ -26,11 +28,37 @@ using ValueOf = typename std::remove_cvref_t<Held>::Value;
 
 using AnyNetwork = EitherDtype<Network>;
 
+// Signals reach the main thread alone. Work on another thread is stopped through a flag, which the
+// GIL guards, and which that thread's polls read while one of these exists.
+class CancelScope {
+  public:
+    explicit CancelScope(const bool& cancelled) {
+        raise_if(cancelled);
+        outer_ = std::exchange(flag_, &cancelled);
+    }
+    CancelScope(const CancelScope&) = delete;
+    CancelScope& operator=(const CancelScope&) = delete;
+    ~CancelScope() { flag_ = outer_; }
+
+    static void poll() { raise_if(flag_ != nullptr && *flag_); }
+
+  private:
+    static void raise_if(bool cancelled) {
+        if (!cancelled) return;
+        PyErr_SetNone(PyExc_KeyboardInterrupt);
+        throw py::error_already_set();
+    }
+
+    static inline thread_local const bool* flag_ = nullptr;
+    const bool* outer_ = nullptr;
+};
+
 inline Control control_of(Index threads, bool exact = false) {
     require(threads >= 0, "threads must be positive");
     return {threads, exact, [] {
-                const py::gil_scoped_acquire gil;
+                const GilScope gil(true);
                 if (PyErr_CheckSignals() != 0) throw py::error_already_set();
+                CancelScope::poll();
             }};
 }
 
@@ -38,7 +66,7 @@ inline Control control_of(Index threads, bool exact = false) {
 template <class Body>
 void without_gil(double cycles, const Body& body) {
     if (cycles < 10000) return body();
-    const py::gil_scoped_release released;
+    const GilScope gil(false);
     body();
 }
 

@@ -17,6 +17,7 @@ struct AnyLearner : EitherDtype<Learner> {
     // Shared with the data that this learner has checked.
     std::shared_ptr<const char> identity = std::make_shared<const char>();
     bool exact_threads = false;
+    bool cancelled = false;
 
     [[nodiscard]] Progress& progress() const {
         return *visit([](auto& learner) { return &learner.progress; });
@@ -107,6 +108,7 @@ void train(const AnyLearner& self, const CheckedData& checked,
                              reports.shape(1)};
     const Selection selection = selection_of(rows, data.inputs.rows());
     const std::span<const double> all_rates(rates.data(), rates.size());
+    const CancelScope scope(self.cancelled);
     without_gil(kLongWork, [&] {
         self.visit([&](auto& learner) {
             learner.train(data, selection, batch_size, shuffle, all_rates, out,
@@ -117,6 +119,7 @@ void train(const AnyLearner& self, const CheckedData& checked,
 
 double step(const AnyLearner& self, const CheckedData& checked, double rate, Index threads,
             std::optional<Doubles> report) {
+    const CancelScope scope(self.cancelled);
     const Data& data = checked.for_learner(self);
     require(!report || report->size() == report_size(self), "report has the wrong shape");
     std::vector<double> own(report ? 0 : report_size(self));
@@ -227,6 +230,7 @@ void register_learner(py::module_& module) {
     type.def(py::init(&make_learner), "network"_a, "heads"_a, "rule"_a, "settings"_a, py::kw_only(),
              "seed"_a = 0, "bfloat16"_a = false, "augmentations"_a = py::tuple())
         .def_readwrite("exact_threads", &AnyLearner::exact_threads)
+        .def_readwrite("cancelled", &AnyLearner::cancelled)
         .def("data", &check_data, "X"_a, "targets"_a, "weights"_a, "label"_a = "", "threads"_a = 0)
         .def("train", &train, "data"_a, "rows"_a, "batch_size"_a, "shuffle"_a, "rates"_a,
              "reports"_a.noconvert(), "threads"_a = 0)
