@@ -110,7 +110,9 @@ template <class T>
 struct AllLanes {
     PYMPL_INLINE Vec<T> load(const T* from) const { return pympl::load(from); }
     PYMPL_INLINE void store(T* to, Vec<T> x) const { pympl::store(to, x); }
-    [[nodiscard]] PYMPL_INLINE Vec<T> keep(Vec<T> x) const { return x; }
+    [[nodiscard]] PYMPL_INLINE Vec<T> keep(Vec<T> x, Vec<T> /*other*/ = Vec<T>{}) const {
+        return x;
+    }
 };
 
 // Access to the first `count` lanes; the others read as zero.
@@ -121,7 +123,9 @@ struct FirstLanes {
     [[nodiscard]] PYMPL_INLINE auto mask() const {
         return lane_numbers<Vec<T>>() < static_cast<T>(count);
     }
-    [[nodiscard]] PYMPL_INLINE Vec<T> keep(Vec<T> x) const { return mask() ? x : Vec<T>{}; }
+    [[nodiscard]] PYMPL_INLINE Vec<T> keep(Vec<T> x, Vec<T> other = Vec<T>{}) const {
+        return mask() ? x : other;
+    }
 
     PYMPL_INLINE Vec<T> load(const T* from) const {
 #if defined(__AVX512F__)
@@ -288,6 +292,18 @@ PYMPL_INLINE V sum_each(V* parts) {
 template <class V>
 PYMPL_INLINE Scalar<V> sum_lanes(V x) {
     return sum_each<1>(&x)[0];
+}
+
+// In every lane.
+template <int Distance = 1, class V>
+PYMPL_INLINE V largest_lane(V x) {
+    if constexpr (Distance == kLanes<Scalar<V>>) {
+        return x;
+    } else {
+        V other = x;
+        butterfly<Distance>(x, other);
+        return largest_lane<2 * Distance>(at_least(x, other));
+    }
 }
 
 // Sums that multiply elements.

@@ -35,6 +35,7 @@ template <class T>
     }
 }
 
+// The rows of `to` may be longer than needed, up to whole vectors: they end in zeros.
 template <class T>
 void transpose(const Matrix<T>& to, const Matrix<T>& from) {
     constexpr int kSide = kLanes<T>;
@@ -45,7 +46,8 @@ void transpose(const Matrix<T>& to, const Matrix<T>& from) {
             const Range down{top, least(top + kSide, in.rows)};
             const Range across{left, least(left + kSide, in.columns)};
             if (down.size() < kSide || across.size() < kSide) {
-                transpose_edge(out.block(across, down), in.block(down, across));
+                transpose_edge(out.block(across, {top, least(top + kSide, out.columns)}),
+                               in.block(down, across));
                 continue;
             }
             Vec<T> square[kSide];
