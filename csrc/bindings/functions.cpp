@@ -79,7 +79,7 @@ double fma_peak(const std::string& dtype, Index threads, double seconds) {
     require(dtype == "float32" || dtype == "float64" || dtype == "bfloat16",
             "dtype must be 'float32', 'float64' or 'bfloat16'");
     const Control control = control_of(threads > 0 ? threads : default_threads(), true);
-    const py::gil_scoped_release released;
+    const GilScope gil(false);
     return measure_peak(
         dtype == "float64" ? kernels_of<double>().exercise : kernels_of<float>().exercise, bfloat16,
         seconds, control);
@@ -88,8 +88,8 @@ double fma_peak(const std::string& dtype, Index threads, double seconds) {
 void use_core_counter(const py::function& counter) {
     // Never released: the engine's statics outlive the interpreter.
     set_core_counter([function = counter.inc_ref()] {
-        const py::gil_scoped_acquire gil;
-        return function().cast<Index>();
+        const GilScope gil(true);
+        return call_python(function).cast<Index>();
     });
 }
 

@@ -12,16 +12,24 @@ CustomLoss custom_loss(const py::object& function) {
     return [function](const Source& outputs, const Index* rows, const Matrix<double>& losses,
                       const Matrix<double>& derivatives) {
         using Doubles = py::array_t<double, py::array::c_style | py::array::forcecast>;
-        const py::gil_scoped_acquire gil;
-        const py::array z(
-            outputs.dtype == Dtype::f32 ? py::dtype::of<float>() : py::dtype::of<double>(),
-            {outputs.rows, outputs.columns}, {outputs.row_bytes, outputs.column_bytes},
-            outputs.data);
-        const py::tuple answer = function(z, RowNumbers(outputs.rows, rows));
+        const GilScope gil(true);
+        // NumPy gives up the GIL while it copies or converts; see `parked_at_exit`.
+        py::array z(outputs.dtype == Dtype::f32 ? py::dtype::of<float>() : py::dtype::of<double>(),
+                    std::vector{outputs.rows, outputs.columns});
+        RowNumbers numbers(outputs.rows);
+        std::copy_n(rows, outputs.rows, numbers.mutable_data());
+        for (Index i = 0; i < outputs.rows; ++i) {
+            std::memcpy(z.mutable_data(i), outputs.data + i * outputs.row_bytes,
+                        outputs.columns * outputs.column_bytes);
+        }
+        const py::tuple answer = call_python(function, z, numbers);
         require(answer.size() == 2,
                 "a loss function returns the loss of each row and its derivative");
-        const Doubles loss(answer[0]);
-        const Doubles derivative(answer[1]);
+        const auto doubles = [](const py::object& part) {
+            return parked_at_exit([&] { return Doubles(part); });
+        };
+        const Doubles loss = doubles(answer[0]);
+        const Doubles derivative = doubles(answer[1]);
         require(
             loss.size() == outputs.rows && derivative.size() == outputs.rows * outputs.columns,
             "a loss function returns one loss for each row, and one derivative for each output");
