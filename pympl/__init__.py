@@ -31,12 +31,29 @@ if TYPE_CHECKING:
     from pympl.callbacks import EarlyStopping as EarlyStopping
     from pympl.embeddings import Embedding as Embedding
     from pympl.embeddings import PeriodicEmbedding as PeriodicEmbedding
+    from pympl.estimators import LinearRegression as LinearRegression
+    from pympl.estimators import MLPClassifier as MLPClassifier
+    from pympl.estimators import MLPRegressor as MLPRegressor
+    from pympl.estimators import Perceptron as Perceptron
+    from pympl.estimators import from_sklearn as from_sklearn
+    from pympl.estimators import from_torch as from_torch
+    from pympl.estimators import to_torch as to_torch
     from pympl.history import History as History
     from pympl.initializers import Glorot as Glorot
     from pympl.initializers import He as He
     from pympl.initializers import LeCun as LeCun
     from pympl.initializers import Normal as Normal
     from pympl.initializers import Zeros as Zeros
+    from pympl.inspection import Diagnosis as Diagnosis
+    from pympl.inspection import GradientCheck as GradientCheck
+    from pympl.inspection import Trace as Trace
+    from pympl.inspection import check_gradients as check_gradients
+    from pympl.inspection import diagnose as diagnose
+    from pympl.inspection import plot_activation_functions as plot_activation_functions
+    from pympl.inspection import plot_decision_boundary as plot_decision_boundary
+    from pympl.inspection import plot_history as plot_history
+    from pympl.inspection import plot_layer_activations as plot_layer_activations
+    from pympl.inspection import plot_layer_gradients as plot_layer_gradients
     from pympl.io import Checkpoint as Checkpoint
     from pympl.io import load as load
     from pympl.io import to_onnx as to_onnx
@@ -92,9 +109,30 @@ _LAZY: dict[str, tuple[str, ...]] = {
     "augmentation": ("GaussianNoise", "Mixup", "RandomFlip", "RandomShift"),
     "callbacks": ("Callback", "EarlyStopping"),
     "embeddings": ("Embedding", "PeriodicEmbedding"),
+    "estimators": (
+        "LinearRegression",
+        "MLPClassifier",
+        "MLPRegressor",
+        "Perceptron",
+        "from_sklearn",
+        "from_torch",
+        "to_torch",
+    ),
     "history": ("History",),
     "initializers": ("Glorot", "He", "LeCun", "Normal", "Zeros"),
     "io": ("Checkpoint", "load", "to_onnx"),
+    "inspection": (
+        "Diagnosis",
+        "GradientCheck",
+        "Trace",
+        "check_gradients",
+        "diagnose",
+        "plot_activation_functions",
+        "plot_decision_boundary",
+        "plot_history",
+        "plot_layer_activations",
+        "plot_layer_gradients",
+    ),
     "layers": ("Dense", "Dropout", "LayerNorm", "Residual", "Scale", "Standardize"),
     "losses": ("MAE", "MSE", "BinaryCrossEntropy", "CrossEntropy", "Huber", "MultiTask", "Poisson"),
     "metrics": ("Metric",),

@@ -47,6 +47,19 @@ class Dataset:
         """The same arrays with other `rows`."""
         return replace(self, rows=rows)
 
+    def with_inputs(self, X: Input, rows: Rows) -> Dataset:
+        """Other inputs, with a copy of the targets and weights of `rows`."""
+        targets, weights = (
+            [None if values is None else values[rows] for values in arrays]
+            for arrays in (self.targets, self.weights)
+        )
+        return Dataset(read_features(X), targets, weights)
+
+    @property
+    def counts(self) -> bool:
+        """Whether any selected row has a weight above zero."""
+        return any(weight is None or self.selected(weight).any() for weight in self.weights)
+
     def row_major(self) -> Dataset:
         """With a small column-major X copied, since shuffled rows are slow to gather from it."""
         X = self.features.values
@@ -83,9 +96,10 @@ class Dataset:
             weights.append(weight)
         if all(weight is None for weight in weights):
             return self
-        if normalize and not any(w is None or self.selected(w).any() for w in weights):
+        weighted = replace(self, weights=weights, checked=None)
+        if normalize and not weighted.counts:
             raise ValueError(f"every {self.label}row has zero weight or lacks its labels")
-        return replace(self, weights=weights, checked=None)
+        return weighted
 
 
 def read_dataset(

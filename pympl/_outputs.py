@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from pympl._dataset import Dataset
-from pympl._inputs import read_features
 from pympl._types import Array, Rows
 from pympl.activations import Identity
 from pympl.losses import BinaryCrossEntropy, CrossEntropy, Loss, LossLike, Poisson, Task
@@ -84,14 +83,10 @@ class Reader:
 
     def scores(self, z: Array, data: Dataset, rows: Rows) -> dict[str, float]:
         """The loss and metrics of outputs `z` for `rows` of prepared data; none if none counts."""
-        targets, weights = (
-            [None if values is None else values[rows] for values in arrays]
-            for arrays in (data.targets, data.weights)
-        )
-        if not any(weight is None or weight.any() for weight in weights) or not len(rows):
+        part = data.with_inputs(z, rows)
+        if not (len(rows) and part.counts):
             return {}
-        part = Dataset(read_features(z), targets, weights).weighted([None] * len(targets))
-        scores = self.trainer.evaluate_prepared(part)
+        scores = self.trainer.evaluate_prepared(part.weighted([None] * len(self.tasks)))
         del scores["penalty"]
         return scores
 

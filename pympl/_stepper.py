@@ -67,6 +67,7 @@ class Stepper:
         given = () if augment is None else augment
         self.augment = tuple(given) if isinstance(given, Sequence) else (given,)
         self.history = History()
+        self.history.loss_function = loss
         self._tasks = tasks_of(loss, model.n_outputs)
         self._scorer = Scorer(self._tasks, metrics)
         self._connect(0, 0)
@@ -184,6 +185,7 @@ class Stepper:
         except BaseException as error:
             record()
             if isinstance(error, _core.Diverged):
+                self.history.diverged = True
                 rate = by_epoch[self.epochs - first].max()
                 raise self._diverged(f"in epoch {self.epochs + 1}", rate) from error
             raise

@@ -13,6 +13,8 @@ from pympl._types import State
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+    from pympl.losses import LossLike
+
 
 class History(Mapping[str, list[float]]):
     """A mapping from names to lists with one value an epoch, and NaN where there was none.
@@ -25,10 +27,15 @@ class History(Mapping[str, list[float]]):
     ----------
     epochs : int
         The length of each list.
+    loss_function : Loss or None
+        The trainer's loss, for `diagnose`.
+    diverged : bool
+        Whether the epoch after the last ended in a `DivergenceError`.
     """
 
     def __init__(self, columns: Mapping[str, Sequence[float]] | None = None) -> None:
-        self.epochs = 0
+        self.epochs, self.diverged = 0, False
+        self.loss_function: LossLike | None = None
         self._columns: dict[str, list[float]] = {}
         self._chosen: int | None = None
         self.extend(columns or {})
@@ -52,7 +59,7 @@ class History(Mapping[str, list[float]]):
         added, start = lengths.pop(), self.epochs if start is None else start
         for key in {**self._columns, **columns}:
             self._column(key)[start:] = columns.get(key, [math.nan] * added)
-        self.epochs = start + added
+        self.epochs, self.diverged = start + added, False
 
     def record(self, logs: Mapping[str, float]) -> None:
         """Set values of the latest epoch."""

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import copy
 import os
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -32,7 +33,7 @@ class Job(NamedTuple):
     """The rows of one fold or member."""
 
     train: Rows
-    test: Rows | None = None
+    test: Rows
     keep_model: bool = True
 
 
@@ -41,8 +42,8 @@ class Outcome(NamedTuple):
 
     history: History
     model: Sequential | None
-    test: Rows | None
-    outputs: Array | None
+    test: Rows
+    outputs: Array
     """For the `test` rows."""
 
 
@@ -58,8 +59,10 @@ class Recipe:
     validation: Any
     callbacks: list[CallbackLike]
     resume: FilePath | None
-    names: tuple[str, ...] | None = None
+    names: tuple[str, ...] | None
     threads: int = 1
+    _running: dict[int, Trainer] = field(default_factory=dict)
+    _cancelled: bool = False
 
     def fit(self, number: int, job: Job, X: Input, y: Input, weight: Input) -> Outcome:
         """Train copy `number`. The result depends on neither the worker nor the threads."""
@@ -67,26 +70,39 @@ class Recipe:
         trainer = self.trainer.fresh(seed, threads=self.threads)
         trainer.model.feature_names = self.names
         validation = self.validation
-        if isinstance(validation, np.ndarray) and job.test is not None:
-            validation = np.intersect1d(validation, job.train)
+        if isinstance(validation, np.ndarray):
+            validation = np.setdiff1d(validation, job.test)
             if not len(validation):
-                raise ValueError(f"no validation row is among the training rows of fold {number}")
+                raise ValueError(f"every validation row is a test row of fold {number}")
         resume = None if self.resume is None else _numbered(self.resume, number)
+        self._running[number] = trainer
         try:
+            if self._cancelled:
+                raise KeyboardInterrupt
             history = trainer.fit(
                 *(X, y, self.epochs, validation, weight, self._callbacks(number), False, resume),
                 rows=job.train,
             )
         except DivergenceError as error:
             raise DivergenceError(f"in {self.unit} {number}, {error}") from error
+        finally:
+            del self._running[number]
         if trainer.seed != seed:
             raise ValueError(
                 f"{resume!r} comes from a run with another seed, whose {self.unit}s had other "
                 "rows; to resume, give every run the same seed"
             )
         model = trainer.model
-        outputs = None if job.test is None else outputs_for(model, X, job.test, self.threads)
+        outputs = model._network.predict(read_features(X).view, job.test, self.threads)
         return Outcome(history, model if job.keep_model else None, job.test, outputs)
+
+    def cancel(self) -> None:
+        """Stop the copies on other threads of this process, which Ctrl-C does not reach."""
+        self._cancelled = True
+        while self._running:
+            for trainer in list(self._running.values()):
+                trainer._objective.learner.cancelled = True
+            time.sleep(0.002)
 
     def _callbacks(self, number: int) -> list[CallbackLike]:
         # A callback may name layers by identity, and the copies share the layers.
@@ -147,7 +163,7 @@ class Copies:
 
     def train(
         self, jobs: Iterable[Job], count: int, n_jobs: int | None, progress: bool | str
-    ) -> Iterator[Outcome]:
+    ) -> list[Outcome]:
         """The outcome of each of `count` jobs, in order."""
         recipe = self.recipe
         cores = recipe.trainer.threads or _core.default_threads()
@@ -155,21 +171,21 @@ class Copies:
         recipe.threads = max(1, cores // workers)
         # The engine releases the GIL, so threads serve unless the user has chosen a backend.
         parallel = Parallel(workers, prefer="threads", return_as="generator")
+        outcomes = []
         with progress_bar(wants_bar(progress), 0, count, recipe.unit) as report:
             calls = (delayed(recipe.fit)(*job, *self._arrays) for job in enumerate(jobs))
-            for outcome in parallel(calls):
-                report({})
-                yield outcome
+            try:
+                for outcome in parallel(calls):
+                    outcomes.append(outcome)
+                    report({})
+            finally:
+                recipe.cancel()
+        return outcomes
 
 
 def draw_seed(seed: int, *keys: int) -> int:
     """A seed of its own for each of `keys`."""
     return int(np.random.SeedSequence(seed, spawn_key=keys).generate_state(1, np.uint64)[0]) >> 1
-
-
-def outputs_for(model: Sequential, X: Input, rows: Rows, threads: int = 0) -> Array:
-    """A model's outputs for some rows of `Features.values`, without a copy of them."""
-    return model._network.predict(read_features(X).view, rows, threads)
 
 
 def _workers(n_jobs: int | None, cores: int) -> int:

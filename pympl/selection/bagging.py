@@ -20,7 +20,7 @@ from pympl.io import Savable
 from pympl.io._atomic import FilePath
 from pympl.losses import LossLike, tasks_of
 from pympl.model import Sequential
-from pympl.selection._copies import Copies, Job, draw_seed, outputs_for
+from pympl.selection._copies import Copies, Job, draw_seed
 from pympl.trainer import Trainer
 
 
@@ -111,20 +111,17 @@ class Bagging(Savable):
         pool, data = copies.rows, copies.data
         if isinstance(copies.recipe.validation, np.ndarray):
             pool = without(data, copies.recipe.validation)
-        jobs = (Job(self._draw(pool, number)) for number in range(self.n_models))
-        outcomes = list(copies.train(jobs, self.n_models, self.n_jobs, progress))
+        samples = (self._draw(pool, number) for number in range(self.n_models))
+        jobs = (Job(sample, pool[~np.isin(pool, sample, kind="table")]) for sample in samples)
+        outcomes = copies.train(jobs, self.n_models, self.n_jobs, progress)
         self.models = [outcome.model for outcome in outcomes if outcome.model is not None]
         self.histories = [outcome.history for outcome in outcomes]
         self._column_targets, self._rows = column_targets(trainer.objective.tasks, y), pool
 
         reader = self._reader()
         average = Average(reader.tasks, data.n_total)
-        for number, model in enumerate(self.models):
-            unseen = np.setdiff1d(pool, self.sample(number))
-            if len(unseen):
-                average.add(
-                    outputs_for(model, data.features.values, unseen, trainer._threads), unseen
-                )
+        for outcome in outcomes:
+            average.add(outcome.outputs, outcome.test)
         self.oob_predictions, self.oob_probabilities, scores = reader.held_out(average, data)
         self.oob_scores = scores
         self.oob_score = scores.get(reader.headline(list(scores)), math.nan)
@@ -147,7 +144,7 @@ class Bagging(Savable):
         return self.models[0]
 
     def _reader(self) -> Reader:
-        first, metrics = self._first(), self.trainer and self.trainer.metrics
+        first, metrics = self._first(), getattr(self.trainer, "metrics", None)
         return Reader(self.loss, first.n_outputs, first.dtype, metrics, self._column_targets)
 
     def _average(self, X: Input) -> tuple[Average, int | slice]:
@@ -157,10 +154,9 @@ class Bagging(Savable):
         one_row = features.values.ndim < 2
         tasks = tasks_of(self.loss, first.n_outputs)
         average = Average(tasks, 1 if one_row else features.values.shape[0])
+        threads = getattr(self.trainer, "threads", None)
         for model in self.models:
-            average.add(
-                np.atleast_2d(model(features.values, self.trainer and self.trainer.threads))
-            )
+            average.add(np.atleast_2d(model(features.values, threads)))
         return average, 0 if one_row else slice(None)
 
     def __call__(self, X: Input) -> Array:

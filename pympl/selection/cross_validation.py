@@ -145,23 +145,26 @@ def cross_validate(
     # One row has no AUC or R², so such a fold gets the scores that its loss implies.
     row_reader = Reader(*shape)
 
-    average = Average(reader.tasks, data.n_total)
-    scores, histories, test_rows, models = [], [], [], []
-    jobs = _jobs(splits, copies.rows, keep_models)
-    for history, fitted, test, outputs in copies.train(jobs, n_folds, n_jobs, progress):
-        assert test is not None and outputs is not None
+    outcomes = copies.train(_jobs(splits, copies.rows, keep_models), n_folds, n_jobs, progress)
+    average, scores = Average(reader.tasks, data.n_total), []
+    for _, _, test, outputs in outcomes:
         average.add(outputs, test)
         scores.append((reader if len(test) > 1 else row_reader).scores(outputs, data, test))
-        histories.append(history)
-        test_rows.append(test)
-        models += [] if fitted is None else [fitted]
     predictions, probabilities, pooled = reader.held_out(average, data)
     if not pooled:
         raise ValueError("every test row has zero weight or lacks its labels")
     by_fold = {key: np.array([fold.get(key, math.nan) for fold in scores]) for key in pooled}
     metric = reader.headline([key for key in pooled if not np.isnan(by_fold[key]).all()])
+    histories, models, test_rows, _ = map(list, zip(*outcomes, strict=True))
     return CrossValidation(
-        metric, by_fold, pooled, histories, predictions, probabilities, test_rows, models
+        metric,
+        by_fold,
+        pooled,
+        histories,
+        predictions,
+        probabilities,
+        test_rows,
+        models if keep_models else [],
     )
 
 
