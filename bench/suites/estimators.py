@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -44,10 +45,8 @@ def _fit_digits(classifier: Any, options: Options) -> Timing:
 
 
 def _fit_large(classifier: Any, options: Options) -> Timing:
-    """fit at defaults but for max_iter=15 on 100,000 × 54 rows, float32"""
-    return _fitting(
-        classifier(max_iter=15, random_state=0), *options.adapt(WORKLOADS["tabular"]).data()
-    )
+    """fit at defaults on 100,000 × 54 rows, float32"""
+    return _fitting(classifier(random_state=0), *options.adapt(WORKLOADS["tabular"]).data())
 
 
 def _lbfgs(classifier: Any, options: Options) -> Timing:
@@ -94,4 +93,8 @@ def _compare(case: Callable[[Any, Options], Timing], options: Options) -> Result
 def sklearn(options: Options) -> Cases:
     """Time of `MLPClassifier`'s calls"""
     cases = (_fit_digits, _fit_large, _predict_row, _partial_fit, _grid, _lbfgs)
-    return {case.__name__.lstrip("_"): partial(_compare, case, options) for case in cases}
+    once = replace(options, rounds=1)  # A large fit takes scikit-learn half a minute.
+    return {
+        case.__name__.lstrip("_"): partial(_compare, case, once if case is _fit_large else options)
+        for case in cases
+    }
