@@ -69,6 +69,20 @@ def test_a_loss_turns_outputs_into_predictions(X):
     assert not outputs
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_an_ensemble_gives_its_average_before_and_after_saving(dtype, X, path):
+    loss = pympl.MultiTask(kind=(slice(3), pympl.CrossEntropy()), size=(slice(3, 5), pympl.MSE()))
+    trainer = pympl.Trainer(pympl.MLP([4, 8, 5], dtype=dtype), loss, pympl.Adam(0.01), seed=0)
+    y = {"kind": np.arange(len(X)) % 3, "size": X[:, :2]}
+    bagging = pympl.Bagging(trainer, 3, n_jobs=1).fit(X, y, 2)
+    bagging.save(path)
+    exported = pympl.to_onnx(bagging)
+    assert pympl.to_onnx(pympl.load(path)) == exported
+    outputs = run(exported, X.astype(dtype))
+    assert_close(outputs["kind_output"], bagging.predict_proba(X)["kind"])
+    assert_close(outputs["size_output"], bagging.predict(X)["size"])
+
+
 def test_column_names_go_into_the_metadata(X):
     trainer = pympl.Trainer(pympl.MLP([4, 1]), pympl.MSE(), pympl.SGD(0.01))
     trainer.fit(pd.DataFrame(X, columns=list("abcé")), X[:, 0], 1)
