@@ -32,7 +32,7 @@ def read_array(values: Input, name: str) -> Array:
     if values is None:
         raise TypeError(f"{name} must be an array of numbers, got None")
     if _is_sparse(values):
-        values = values.toarray()
+        values = _verified_copy(values).toarray()
     elif _is_frame(values):
         values = _read_frame(values, name)
     elif isinstance(values, np.ndarray) and hasattr(values, "mask"):
@@ -54,7 +54,7 @@ def read_array(values: Input, name: str) -> Array:
 def read_features(X: Input, expected: Sequence[str] | None = None, name: str = "X") -> Features:
     """Inputs, with a frame's column names checked against those `expected`."""
     if _is_sparse(X):
-        return _read_sparse(X) if X.ndim == 2 else read_features(X.toarray())
+        return _read_sparse(X) if X.ndim == 2 else read_features(read_array(X, name))
     # One row of a pandas frame carries the column names as its index.
     is_row = expected is not None and hasattr(X, "iloc") and X.ndim == 1
     labels = X.index if is_row else X.columns if _is_frame(X) else ()
@@ -165,21 +165,30 @@ def _read_objects(array: Array, name: str) -> Array:
 
 def _read_sparse(X: Any) -> Features:
     def view(matrix: Any) -> Features:
+        if np.shape(matrix.indptr) != (matrix.shape[0] + 1,):
+            raise ValueError("the CSR matrix is malformed: its indptr does not fit its rows")
         data = read_array(matrix.data, "X")
         return Features(matrix, _core.Csr(data, matrix.indices, matrix.indptr, matrix.shape[1]))
 
-    matrix = X.tocsr()
+    matrix = X if X.format == "csr" else _verified_copy(X).tocsr()
     try:
         return view(matrix)
     except ValueError:
         # Unsorted or repeated indices are legal in SciPy; anything else fails its own check.
-        matrix = matrix.copy()
-        matrix.check_format(full_check=True)
-        if (np.diff(matrix.indptr) < 0).any():
-            raise
+        matrix = _verified_copy(matrix)
         matrix.has_sorted_indices = matrix.has_canonical_format = False
         matrix.sum_duplicates()
         return view(matrix)
+
+
+def _verified_copy(matrix: Any) -> Any:
+    """SciPy's conversions trust the indices, and crash on bad ones."""
+    matrix = matrix.copy()  # A new COO matrix checks itself.
+    if hasattr(matrix, "indptr"):
+        matrix.check_format(full_check=True)
+        if (np.diff(matrix.indptr) < 0).any():
+            raise ValueError("the sparse matrix is malformed: its indptr must never fall")
+    return matrix
 
 
 def _check_names(names: tuple[str, ...], expected: tuple[str, ...], name: str) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Collection, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -138,9 +139,13 @@ def _head(task: Task, number: int, targets: Sequence[Array | None]) -> _core.Hea
 def _on_rows(
     loss: CustomLoss, number: int, targets: Sequence[Array | None]
 ) -> Callable[[Array, Rows], tuple[Array, Array]]:
+    # The collector cannot see into the engine, so a loss that refers to its trainer would never
+    # be freed if the engine owned it. The objective's tasks keep it alive.
+    unowned: CustomLoss = weakref.proxy(loss)
+
     def function(z: Array, rows: Rows) -> tuple[Array, Array]:
         y = targets[number]
-        return loss.evaluate(z, None if y is None else y[rows])
+        return unowned.evaluate(z, None if y is None else y[rows])
 
     return function
 
