@@ -50,13 +50,16 @@ def main(argv: Sequence[str] | None = None) -> None:
 
 def _run(suite: str, cases: Cases) -> dict[str, Result]:
     results = {}
-    with tqdm(cases.items(), desc=suite, unit="case", leave=False, disable=None) as progress:
-        for name, measure in progress:
-            progress.set_postfix_str(name)
-            results[name] = measure()
-    if suite == "sweep":
-        results = dict(sorted(results.items(), key=lambda item: item[1].worst_ratio or math.inf))
-    print(f"### {TITLES[suite]}\n\n{report.tables(results)}\n", flush=True)
+    try:
+        with tqdm(cases.items(), desc=suite, unit="case", leave=False, disable=None) as progress:
+            for name, measure in progress:
+                progress.set_postfix_str(name)
+                results[name] = measure()
+    finally:  # After an error or Ctrl-C too, show what has been measured.
+        if suite == "sweep":
+            results = dict(sorted(results.items(), key=lambda item: item[1].worst_ratio or 0))
+        if results:
+            print(f"### {TITLES[suite]}\n\n{report.tables(results)}\n", flush=True)
     return results
 
 

@@ -3,6 +3,7 @@
 import json
 import time
 from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -155,6 +156,19 @@ def test_the_sweep_lists_the_worst_ratio_first(monkeypatch, capsys):
     main(["sweep"])
     output = capsys.readouterr().out
     assert output.index("case1") < output.index("case2") < output.index("case3")
+
+
+def test_a_failing_case_does_not_hide_the_earlier_ones(monkeypatch, capsys):
+    cases = {
+        "early": lambda: Result("", {"us": [1]}),
+        "late": mock.Mock(side_effect=OSError("why")),
+    }
+    monkeypatch.setitem(SUITES, "train", lambda options: cases)
+    with pytest.raises(SystemExit, match="1"):
+        main([])
+    output = capsys.readouterr()
+    assert "early" in output.out
+    assert "why" in output.err
 
 
 ONE_CASE_OF = {
