@@ -1,6 +1,7 @@
 // The dense layer: three products, and how a team cuts each of them.
 #pragma once
 
+#include <bit>
 #include <limits>
 
 #include "engine/op.hpp"
@@ -57,6 +58,24 @@ void will_write(Sums<T>& sums, const Matrix<T>& first, const Matrix<T>& second =
     sums.written_stride = first.stride;
 }
 
+// With a small batch, passing the weights between cores would cost more than using them. Each
+// thread then keeps to the same rows of the weights in all three products, which makes the
+// forward one a sum of segments. Their number comes from the shape alone.
+inline constexpr Index kMostSegments = 16;
+inline constexpr Index kMostSegmentedRows = 64;
+
+inline Index segment_count(const Tensor& weights, Index batch_rows) {
+    if (batch_rows > kMostSegmentedRows || weights.rows * weights.columns < 8192) return 1;
+    // The partial sums should be small beside the weights.
+    const Index worthwhile = weights.rows / (4 * std::max<Index>(batch_rows, 12));
+    return static_cast<Index>(std::bit_floor(
+        static_cast<std::uint64_t>(std::clamp<Index>(worthwhile, 1, kMostSegments))));
+}
+
+inline Index most_partial_sums(const Tensor& weights) {
+    return std::min(weights.rows / 4, kMostSegments * kMostSegmentedRows) * weights.stride;
+}
+
 template <class T>
 class DenseOp final : public Op<T> {
   public:
@@ -64,6 +83,7 @@ class DenseOp final : public Op<T> {
     explicit DenseOp(bool row_per_input) : row_per_input_(row_per_input) {}
 
     [[nodiscard]] Index column_parts(const Pass<T>& pass, bool backward) const override {
+        if (segments(pass) > 1) return pass.team.size;
         const Index depth = backward ? outputs() : inputs();
         // Two barriers, and the results pass from core to core.
         const Index width = backward ? inputs() : outputs();
@@ -75,14 +95,14 @@ class DenseOp final : public Op<T> {
     }
 
     void forward(const Pass<T>& pass, Block share) const override {
+        if (segments(pass) > 1) return forward_in_segments(pass, share);
+        if (share.rows.size() == 0 || share.columns.size() == 0) return;
         const auto finish = [&](const Matrix<T>& block, Index row, Index column) {
             this->apply_tail(pass, block, share.rows.begin + row, share.columns.begin + column);
         };
-        const Matrix<T> bias = this->uses.size() > 1
-                                   ? pass.parameters[this->uses[1].tensor].repeated(pass.rows)
-                                   : Matrix<T>{};
+
         const Matrix<T> out = pass[this->value].block(share.rows, share.columns);
-        Sums<T> sums = sums_into(bias.block(share.rows, share.columns), out, finish);
+        Sums<T> sums = sums_into(bias(pass).block(share.rows, share.columns), out, finish);
         if (pass.team.size > 1)
             will_write(sums, out, pass[this->gradient].block(share.rows, share.columns));
         if (takes_sparse(pass)) {
@@ -125,6 +145,14 @@ class DenseOp final : public Op<T> {
     [[nodiscard]] bool takes_sparse(const Pass<T>& pass) const {
         return pass.sparse_input && this->previous->previous == nullptr;
     }
+    [[nodiscard]] Matrix<T> bias(const Pass<T>& pass) const {
+        return this->uses.size() > 1 ? pass.parameters[this->uses[1].tensor].repeated(pass.rows)
+                                     : Matrix<T>{};
+    }
+    [[nodiscard]] Index segments(const Pass<T>& pass) const {
+        if (!this->gradient.exists() || !row_per_input_ || takes_sparse(pass)) return 1;
+        return segment_count(pass.parameters.tensor(this->uses[0].tensor), pass.rows);
+    }
     static Matrix<T> shape_of(const Matrix<T>& matrix) {
         return {nullptr, matrix.rows, matrix.columns, 0};
     }
@@ -145,11 +173,44 @@ class DenseOp final : public Op<T> {
             {a, false, b, transposed, sums}, pass.scratch);
     }
 
+    void forward_in_segments(const Pass<T>& pass, Block share) const {
+        const Index count = segments(pass);
+        const Range rows{0, pass.rows};
+        const Matrix<T> all = weights(pass);
+        const auto partial = [&](Index segment, Range columns) {
+            return Matrix<T>{pass.workspace.partial_sums.data(), count * pass.rows, all.columns,
+                             all.stride}
+                .block({segment * pass.rows, (segment + 1) * pass.rows}, columns);
+        };
+        const Team& team = pass.team;
+        const Index groups = team.groups_for(count);
+        const Team group = Team{team.rank, team.size}.divide(groups);
+        const Range columns = group.share(outputs(), kLine<T>);
+        const Range own = split(count, groups, group.group);
+        for (Index segment = own.begin; segment < own.end && columns.size() > 0; ++segment) {
+            const Range depth = split(inputs(), count, segment, kLine<T>);
+            const Sums<T> sums{segment == 0 ? bias(pass).block(rows, columns) : Matrix<T>{},
+                               partial(segment, columns), nullptr, nullptr};
+            product_kernel(pass)({pass[this->previous->value].block(rows, depth), false,
+                                  all.block(depth, columns), false, sums},
+                                 pass.scratch);
+        }
+        team.barrier();
+        const Matrix<T> out = pass[this->value].block(rows, share.columns);
+        for (Index segment = 1; segment < count; ++segment) {
+            pass.kernels.add(out, segment == 1 ? partial(0, share.columns) : out,
+                             partial(segment, share.columns));
+        }
+        this->apply_tail(pass, out, 0, share.columns.begin);
+    }
+
     // It depends on the tensor alone, so that one thread meets every use of a tied block. Small
     // tensors go to different threads in turn.
     [[nodiscard]] Block own_weights(const Pass<T>& pass, const Tensor& tensor) const {
         const Index threads = pass.team.size;
         if (threads == 1) return {{0, tensor.rows}, {0, tensor.columns}};
+        if (segment_count(tensor, pass.rows) > 1 && tensor.rows >= threads * kLine<T>)
+            return {pass.team.share(tensor.rows, kLine<T>), {0, tensor.columns}};
         const Index parts =
             std::clamp<Index>((pass.rows + 16) * tensor.rows * tensor.stride / 65536, 1, threads);
         const Index rank = (pass.team.rank + this->uses[0].tensor / 2 * parts) % threads;

@@ -9,7 +9,7 @@ namespace pympl {
 template <class T>
 WorkspaceSize workspace_size(const Plan<T>& plan, const Inputs& inputs, bool sparse, Index heads) {
     return {0, sparse ? plan.hidden_elements : plan.row_elements,
-            inputs.sparse != nullptr ? inputs.sparse->longest_row : 0, heads};
+            inputs.sparse != nullptr ? inputs.sparse->longest_row : 0, heads, plan.partial_sums};
 }
 
 // The most rows of a chunk that keep its workspace bounded.

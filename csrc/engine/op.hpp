@@ -107,6 +107,7 @@ class Op {
     [[nodiscard]] virtual Index column_parts(const Pass<T>& /*pass*/, bool /*backward*/) const {
         return 1;
     }
+    // The whole team calls it, even those whose share is empty.
     virtual void forward(const Pass<T>& pass, Block share) const = 0;
     // Fills a block of the previous op's `gradient`.
     virtual void backward(const Pass<T>& pass, Block share) const = 0;

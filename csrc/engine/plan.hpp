@@ -26,6 +26,7 @@ struct Plan {
     Slot other_input;           // also the source of a moved image
     Index row_elements = 0;     // of the workspace
     Index hidden_elements = 0;  // the same without a dense input
+    Index partial_sums = 0;     // elements that dense layers need for their segments
     bool takes_sparse = false;
 
     [[nodiscard]] const Op<T>& input() const { return *ops.front(); }
@@ -44,8 +45,7 @@ struct Plan {
     void forward(const Pass<T>& pass) const {
         bool cut = false;
         for (const auto& op : ops) {
-            const Block share = share_of(pass, *op, false, cut);
-            if (share.rows.size() > 0 && share.columns.size() > 0) op->forward(pass, share);
+            op->forward(pass, share_of(pass, *op, false, cut));
         }
         if (cut) pass.team.barrier();
     }

@@ -73,6 +73,8 @@ class Planner {
         add(std::make_unique<DenseOp<T>>(weights.transposed != flipped), layer, shapes, true);
         last().multiply_adds +=
             static_cast<double>(weights.rows * ceil_div(weights.columns, kLine<T>) * kLine<T>);
+        if (purpose_ != Purpose::predict)
+            plan_.partial_sums = std::max(plan_.partial_sums, most_partial_sums(weights));
         if (plan_.ops.size() == 2)
             plan_.takes_sparse = plan_.input().tail.empty() && !wants_input_gradient();
     }

@@ -76,7 +76,8 @@ struct Team {
         if (groups == 1) return *this;
         const Index mine = ((rank + 1) * groups - 1) / size;
         const Range members = split(size, groups, mine);
-        return {rank - members.begin, members.size(), thread, mine, barriers + 1 + mine};
+        return {rank - members.begin, members.size(), thread, mine,
+                barriers == nullptr ? nullptr : barriers + 1 + mine};
     }
 
     // How many groups share `jobs` equal jobs with no thread left waiting for long.

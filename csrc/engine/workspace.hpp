@@ -18,6 +18,7 @@ struct WorkspaceSize {
     Index row_elements = 0;
     Index sparse_row_entries = 0;
     Index heads = 0;
+    Index partial_sums = 0;
 };
 
 template <class T>
@@ -26,6 +27,7 @@ struct Workspace {
     Buffer<T> matrices;
     Buffer<Index> row_numbers;
     Buffer<T> tallies;  // (heads, 3, rows)
+    Buffer<T> partial_sums;
     Buffer<T> sparse_values;
     Buffer<std::int32_t> sparse_columns;
     Buffer<std::int32_t> sparse_counts;
@@ -34,6 +36,7 @@ struct Workspace {
         size = wanted;
         matrices.reserve(checked_size(size.rows, size.row_elements));
         row_numbers.reserve(size.rows);
+        partial_sums.reserve(size.partial_sums);
         tallies.reserve(checked_size(size.rows, 3 * size.heads));
         if (size.sparse_row_entries == 0) return;
         sparse_values.reserve(checked_size(size.rows, size.sparse_row_entries));

@@ -11,15 +11,17 @@ namespace pympl {
 // One thread's working memory for the products.
 template <class T>
 struct alignas(kLineBytes) Scratch {
+    static constexpr Index kBandRows = 256;
     static constexpr Index kPanel = 640 * kLine<T>;
     static constexpr Index kResults = 4096 * kLine<T>;
     static constexpr Index kMasks = 16384;
-    static constexpr Index kPairs = 8192 * kLine<T>;
+    static constexpr Index kPairs = 16384 * kLine<T>;
 
     T panel[kPanel];
     T staging[kPanel];
     T results[kResults];
     std::uint64_t masks[kMasks];
+    std::uint16_t twins[kBandRows];
     T pairs[kPairs];
 };
 

@@ -68,5 +68,39 @@ void mask_columns(std::uint64_t* masks, const Matrix<T> a) {
     }
 }
 
+// Lists the rows in twos that have their non-zeros in much the same places; an odd one is its own
+// twin. Returns false as soon as it is plain that too few places are shared for that to pay.
+inline bool match_twins(std::uint16_t* twins, const std::uint64_t* masks, Index rows, Index words,
+                        Index window) {
+    constexpr float kBreakEven = 1.32F;  // terms computed for each one needed
+    const std::uint64_t* samples[] = {masks + words / 3 * rows, masks + 2 * words / 3 * rows};
+    for (Index i = 0; i < rows; ++i) twins[i] = static_cast<std::uint16_t>(i);
+    Index needed = 0;
+    Index computed = 0;
+    for (Index i = 0; i + 1 < rows; i += 2) {
+        const Index row = twins[i];
+        // The distance in the high bits, and the place in the list in the low ones.
+        Index nearest = Index{1} << 32U;
+        for (Index j = i + 1; j < least(i + window, rows); ++j) {
+            const Index distance = __builtin_popcountll(samples[0][row] ^ samples[0][twins[j]]) +
+                                   __builtin_popcountll(samples[1][row] ^ samples[1][twins[j]]);
+            nearest = least(nearest, distance << 16U | j);
+        }
+        const std::uint16_t twin = twins[nearest & 0xffff];
+        twins[nearest & 0xffff] = twins[i + 1];
+        twins[i + 1] = twin;
+        if (i >= 32) continue;
+        for (const std::uint64_t* word = masks; word < masks + words * rows; word += rows) {
+            needed += __builtin_popcountll(word[row]) + __builtin_popcountll(word[twin]);
+            computed += 2 * __builtin_popcountll(word[row] | word[twin]);
+        }
+        if ((i == 30 || i + 3 >= rows) &&
+            static_cast<float>(computed) > kBreakEven * static_cast<float>(needed))
+            return false;
+    }
+    if (rows % 2 == 1) twins[rows] = twins[rows - 1];
+    return true;
+}
+
 }  // namespace
 }  // namespace pympl

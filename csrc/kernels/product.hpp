@@ -8,8 +8,9 @@
 namespace pympl {
 namespace {
 
-constexpr Index kBandRows = 256;
-constexpr Index kBandBytes = 512 * 1024;
+enum class Tiles : std::uint8_t { dense, sparse, twins };
+
+constexpr Index kBandBytes = Index{1} << 20;
 constexpr Index kDenseDepth = 128;
 // Skipping pays below this density for each vector of a tile's width.
 constexpr float kSparseBreakEven = 0.085F;
@@ -61,7 +62,8 @@ class BlockedProduct {
   private:
     static Index band_limit(Index row_bytes) {
         const Index padded = ceil_div(row_bytes, kLineBytes) * kLineBytes;
-        return most(kLine<T>, least(kBandRows, kBandBytes / padded) / kLine<T> * kLine<T>);
+        return most(kLine<T>,
+                    least(Scratch<T>::kBandRows, kBandBytes / padded) / kLine<T> * kLine<T>);
     }
 
     void run_band(Range rows) {
@@ -71,19 +73,30 @@ class BlockedProduct {
             Arithmetic{}, transposed ? product_.a.block(all, rows) : product_.a.block(rows, all),
             transposed, scratch_);
         const Index vectors = ceil_div(columns_, kLanes<T>);
-        const bool sparse = skipping_pays(a, rows.size(), vectors);
-        if (sparse) {
-            if (transposed) mask_columns<Arithmetic>(scratch_.masks, a);
-            else mask_rows<Arithmetic>(scratch_.masks, a);
-        }
+        const Tiles tiles = choose_tiles(a, rows.size(), vectors);
         const Index panels =
-            sparse ? ceil_div(vectors, kSparseVectors) : ceil_div(vectors, kDenseVectors);
+            ceil_div(vectors, tiles == Tiles::dense
+                                  ? kDenseVectors
+                                  : (tiles == Tiles::twins ? kTwinVectors : kSparseVectors));
         Range across = split(columns_, panels, 0, kLanes<T>);
         for (Index panel = 1; panel <= panels; ++panel) {
             const Range next = split(columns_, panels, panel, kLanes<T>);
-            run_panel(a, rows, across, panel < panels ? next : Range{}, sparse);
+            run_panel(a, rows, across, panel < panels ? next : Range{}, tiles);
             across = next;
         }
+    }
+
+    // Also fills the masks and twins that they need.
+    Tiles choose_tiles(const Matrix<T>& a, Index rows, Index vectors) {
+        if (!skipping_pays(a, rows, vectors)) return Tiles::dense;
+        if (product_.a_transposed) mask_columns<Arithmetic>(scratch_.masks, a);
+        else mask_rows<Arithmetic>(scratch_.masks, a);
+        // Only long rows repay the search. Columns that lie far apart would crowd the cache.
+        const Index words = ceil_div(depth_, kSparseDepth * Arithmetic::kPacking);
+        if (rows == 1 || words * vectors < 128) return Tiles::sparse;
+        const Index window = product_.a_transposed ? 16 : least(words * vectors / 4, 128);
+        return match_twins(scratch_.twins, scratch_.masks, rows, words, window) ? Tiles::twins
+                                                                                : Tiles::sparse;
     }
 
     [[nodiscard]] bool skipping_pays(const Matrix<T>& a, Index rows, Index vectors) const {
@@ -113,13 +126,14 @@ class BlockedProduct {
         return count;
     }
 
-    void run_panel(const Matrix<T>& a, Range rows, Range across, Range next_across, bool sparse) {
+    void run_panel(const Matrix<T>& a, Range rows, Range across, Range next_across, Tiles tiles) {
         const Sums<T>& sums = product_.sums;
         const Matrix<T> partial = padded_matrix(scratch_.results, rows.size(), across.size());
         const Matrix<T> out = result_block(sums, rows, across, scratch_);
         const Start<T> start(sums, rows.begin, across.begin);
         const Index vectors = ceil_div(across.size(), kLanes<T>);
-        const Index step = (sparse ? kSparseDepth : kDenseDepth) * Arithmetic::kPacking;
+        const Index step =
+            (tiles == Tiles::dense ? kDenseDepth : kSparseDepth) * Arithmetic::kPacking;
         const bool large = rows.size() >= 16 && depth_ * columns_ >= 2048 * kLine<T>;
         T* lines[3 * kSparseVectors];
         const Index line_count = lines_to_write(lines, rows, across);
@@ -154,7 +168,11 @@ class BlockedProduct {
                 panel.out = out.data;
                 panel.out_stride = out.stride;
             }
-            if (sparse) {
+            if (tiles == Tiles::twins) {
+                with_constant<kTwinVectors>(vectors, [&](auto width) PYMPL_LAMBDA {
+                    twin_panel<Arithmetic, width()>(panel, masks, scratch_.twins, ahead);
+                });
+            } else if (tiles == Tiles::sparse) {
                 with_constant<kSparseVectors>(vectors, [&](auto width) PYMPL_LAMBDA {
                     sparse_panel<Arithmetic, width()>(panel, masks, ahead);
                 });
@@ -209,8 +227,8 @@ void narrow_rows(const Matrix<T> out, const Start<T> start, const Matrix<T> a, c
 template <class T>
 void multiply_narrow(const Product<T>& product, Scratch<T>& scratch) {
     const Sums<T>& sums = product.sums;
-    for (Index top = 0; top < sums.out.rows; top += kBandRows) {
-        const Range rows{top, least(top + kBandRows, sums.out.rows)};
+    for (Index top = 0; top < sums.out.rows; top += Scratch<T>::kBandRows) {
+        const Range rows{top, least(top + Scratch<T>::kBandRows, sums.out.rows)};
         const Matrix<T> out = result_block(sums, rows, {0, sums.out.columns}, scratch);
         with_constant<kNarrowLimit<T>>(out.columns, [&](auto columns) PYMPL_LAMBDA {
             narrow_rows<columns()>(out, Start<T>(sums, top, 0), product.a.slice(rows), product.b);

@@ -97,6 +97,15 @@ PYMPL_INLINE void store(T* to, Vec<T> x) {
     *reinterpret_cast<Unaligned*>(to) = x;
 }
 
+// Stops the compiler from loading a value again for each use.
+template <class V>
+PYMPL_INLINE V in_register(V x) {
+#if defined(__SSE2__)
+    asm("" : "+v"(x));
+#endif
+    return x;
+}
+
 // 0, 1, 2, ...
 template <class V>
 PYMPL_INLINE V lane_numbers() {

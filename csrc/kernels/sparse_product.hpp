@@ -12,9 +12,9 @@ void listed_panel(const Matrix<T> out, const Start<T> start, const SparseRows<T>
                   const Matrix<T> b) {
     for (Index i = 0; i < a.rows; ++i) {
         sparse_tile<PlainArithmetic<T>, Vectors>(
-            out.row(i), start.data + i * start.stride, [&](auto add) PYMPL_LAMBDA {
+            {out.row(i)}, {start.data + i * start.stride}, [&](auto add) PYMPL_LAMBDA {
                 for (Index at = i * a.stride; at < i * a.stride + a.counts[i]; ++at) {
-                    add(a.values + at, b.row(a.columns[at]));
+                    add({broadcast(a.values + at)}, b.row(a.columns[at]));
                 }
             });
     }

@@ -12,6 +12,7 @@ constexpr int dense_rows(Index vectors) { return vectors == kDenseVectors ? 6 : 
 
 // A sparse tile is one row high. Eight sums hide the latency of two multiply-add units.
 constexpr int kSparseVectors = 8;
+constexpr int kTwinVectors = kRegisters == 32 ? 8 : 6;
 constexpr Index kSparseDepth = 64;  // the bits of a mask
 
 // What to fetch while a panel is computed, a little with each of its rows.
@@ -97,37 +98,63 @@ template <class Arithmetic, int Vectors, class T>
     });
 }
 
-// One row of sums. walk(add) calls add(factor, row of b) for each term.
-template <class Arithmetic, int Vectors, class T, class Walk>
-PYMPL_INLINE void sparse_tile(T* out, const T* start, Walk walk) {
-    Vec<T> sums[Vectors];
+// `Height` rows of sums. walk(add) calls add(each row's factor, row of b) for each term.
+template <class Arithmetic, int Vectors, int Height, class T, class Walk>
+PYMPL_INLINE void sparse_tile(T* const (&out)[Height], const T* const (&start)[Height], Walk walk) {
+    Vec<T> sums[Height][Vectors];
     PYMPL_UNROLL
-    for (int v = 0; v < Vectors; ++v) sums[v] = load(start + v * kLanes<T>);
-    walk([&](const T* a, const T* b) PYMPL_LAMBDA {
-        const Vec<T> factor = broadcast(a);
+    for (int i = 0; i < Height * Vectors; ++i)
+        sums[i / Vectors][i % Vectors] = load(start[i / Vectors] + i % Vectors * kLanes<T>);
+    walk([&](const Vec<T>(&factors)[Height], const T* b) PYMPL_LAMBDA {
+        // Keeps the address in one register: Intel's cores split an indexed multiply-add in two.
+        asm("" : "+r"(b));
         PYMPL_UNROLL
-        for (int v = 0; v < Vectors; ++v)
-            sums[v] = Arithmetic::accumulate(factor, load(b + v * kLanes<T>), sums[v]);
+        for (int v = 0; v < Vectors; ++v) {
+            const Vec<T> across =
+                Height > 1 ? in_register(load(b + v * kLanes<T>)) : load(b + v * kLanes<T>);
+            PYMPL_UNROLL
+            for (int i = 0; i < Height; ++i)
+                sums[i][v] = Arithmetic::accumulate(factors[i], across, sums[i][v]);
+        }
     });
     PYMPL_UNROLL
-    for (int v = 0; v < Vectors; ++v) store(out + v * kLanes<T>, sums[v]);
+    for (int i = 0; i < Height * Vectors; ++i)
+        store(out[i / Vectors] + i % Vectors * kLanes<T>, sums[i / Vectors][i % Vectors]);
 }
 
 // Bit k of masks[i] says that a(i, k) is not zero.
+template <class Arithmetic, int Vectors, class T, class... Rows>
+PYMPL_INLINE void masked_tile(const Panel<T>& panel, const std::uint64_t* masks, Rows... rows) {
+    sparse_tile<Arithmetic, Vectors>(
+        {panel.out + rows * panel.out_stride...}, {panel.start + rows * panel.start_stride...},
+        [&](auto add) PYMPL_LAMBDA {
+            for (std::uint64_t bits = (masks[rows] | ...); bits != 0; bits &= bits - 1) {
+                const Index k = __builtin_ctzll(bits);
+                add({broadcast(panel.a + rows * panel.a_row_step + k * panel.a_depth_step)...},
+                    panel.b + k * panel.b_stride);
+            }
+        });
+}
+
 template <class Arithmetic, int Vectors, class T>
 [[gnu::noinline]] void sparse_panel(const Panel<T> panel, const std::uint64_t* masks,
                                     const Lookahead<T> ahead) {
     for (Index i = 0; i < panel.rows; ++i) {
         ahead.fetch(i);
-        const T* a = panel.a + i * panel.a_row_step;
-        sparse_tile<Arithmetic, Vectors>(
-            panel.out + i * panel.out_stride, panel.start + i * panel.start_stride,
-            [&](auto add) PYMPL_LAMBDA {
-                for (std::uint64_t bits = masks[i]; bits != 0; bits &= bits - 1) {
-                    const Index k = __builtin_ctzll(bits);
-                    add(a + k * panel.a_depth_step, panel.b + k * panel.b_stride);
-                }
-            });
+        masked_tile<Arithmetic, Vectors>(panel, masks, i);
+    }
+}
+
+// Two rows at a time, as `twins` lists them. They share each load of b, which is what limits a
+// lone row, and pay with the terms that only one of them has.
+template <class Arithmetic, int Vectors, class T>
+[[gnu::noinline]] void twin_panel(const Panel<T> panel, const std::uint64_t* masks,
+                                  const std::uint16_t* twins, const Lookahead<T> ahead) {
+    for (Index i = 0; i < panel.rows; i += 2) {
+        ahead.fetch(i);
+        ahead.fetch(least(i + 1, panel.rows - 1));
+
+        masked_tile<Arithmetic, Vectors>(panel, masks, Index{twins[i]}, Index{twins[i + 1]});
     }
 }
 
