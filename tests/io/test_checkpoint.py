@@ -1,5 +1,6 @@
 """A run that is stopped and continued ends with the bits of one that never was."""
 
+import copy
 import pickle
 import signal
 import subprocess
@@ -66,6 +67,15 @@ def test_resuming_after_any_epoch(name, data, path):
             fit(trainer, data, [pympl.Checkpoint(path), Crash(epoch), *callbacks])
         trainer, callbacks = prepared(name, seed=1)
         np.testing.assert_equal(fit(trainer, data, callbacks, resume=path).state(), expected)
+
+
+@pytest.mark.parametrize("name", SET_UPS)
+def test_pickled_and_copied_trainers_go_on_alike(name, data):
+    trainer, callbacks = prepared(name)
+    run = fit(trainer, data, callbacks, 5), callbacks
+    runs = [pickle.loads(pickle.dumps(run)), copy.deepcopy(run), run]
+    *copies, original = (fit(trainer, data, callbacks, 3).state() for trainer, callbacks in runs)
+    np.testing.assert_equal(copies, [original] * 2)
 
 
 KILLED_RUN = """

@@ -1,11 +1,13 @@
 """Living in one process with fork, thread limits, and other libraries' OpenMP."""
 
 import os
+import pickle
 import sys
 
 import joblib
 import numpy as np
 import pytest
+from threadpoolctl import threadpool_limits
 
 import pympl
 
@@ -64,10 +66,6 @@ def test_small_work_starts_no_threads(in_new_process):
 
 @several_threads
 def test_the_count_is_resolved_in_each_call_and_never_pickled():
-    import pickle
-
-    from threadpoolctl import threadpool_limits
-
     trainer = pympl.Trainer(pympl.MLP([4, 1]), pympl.MSE(), pympl.Adam())
     trainer.fit(np.ones((4, 4)), np.ones(4), 1)
     assert pickle.loads(pickle.dumps(trainer)).threads is None
