@@ -64,8 +64,8 @@ class Learner {
                 if (shuffle)
                     shuffle_into(order.data(), rows, progress.seed, progress.epochs,
                                  [&] { stepper.poll(); });
-                stepper.run_epoch(shuffle ? Selection{order.data(), rows.count, rows.available}
-                                          : rows);
+                stepper.run_epoch(
+                    shuffle ? Selection{order.data(), rows.count, rows.available} : rows, shuffle);
                 stepper.write_report(reports.row(epoch), true);
             }
         });

@@ -68,7 +68,10 @@ class Stepper {
 
     void poll() { crew_.bursts.poll(); }
 
-    void run_epoch(const Selection& order) {
+    // A short batch makes a noisy step. Where the order is free it comes first, so that an epoch,
+    // and with it the run, does not end on that noise.
+    void run_epoch(const Selection& order, bool short_first = false) {
+        short_position_ = short_first ? 0 : job_.rows - last_.rows;
         std::ranges::fill(totals_, Totals{});
         job_.optimizer.clear_penalty();
         Cursor cursor{.step = steps_};
@@ -168,7 +171,7 @@ class Stepper {
     // Every thread returns the same flags.
     Flags run_round(const Team& all, const Selection& order, Cursor& cursor, Flags flags) {
         Optimizer<T>& optimizer = job_.optimizer;
-        const StepShape& shape = cursor.position + job_.batch_size < job_.rows ? full_ : last_;
+        const StepShape& shape = cursor.position == short_position_ ? last_ : full_;
         if (cursor.round == 0) begin_step(all, order, shape, cursor);
         const bool final = cursor.round == shape.rounds - 1;
         const bool fused = final && updates() && shape.shards == 1 && optimizer.acts_on_blocks();
@@ -279,6 +282,7 @@ class Stepper {
     double row_cycles_;
     StepShape full_;
     StepShape last_;
+    Index short_position_ = 0;  // of the batch shaped `last_`
     Index first_needed_;
     Crew<T> crew_;
     std::vector<Totals> totals_;  // (shards, heads)
