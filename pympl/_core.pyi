@@ -56,10 +56,7 @@ class Network:
     def tensor(self, index: int) -> _Array:
         """A writable, strided 2-D view of the live values."""
     def set_pruned(self, index: int, pruned: bool) -> None:
-        """Keep a dense weight's present zeros at zero, and skip them.
-
-        Call it again after every write to a pruned tensor through its view.
-        """
+        """Keep a dense weight's zeros at zero, and skip them where they are many."""
     def predict(self, X: _Array | Csr, rows: _Rows | None = None, threads: int = 0) -> _Array:
         """Raw outputs; 1-D for 1-D `X`.
 

@@ -83,6 +83,7 @@ class DenseOp final : public Op<T> {
     explicit DenseOp(bool row_per_input) : row_per_input_(row_per_input) {}
 
     [[nodiscard]] Index column_parts(const Pass<T>& pass, bool backward) const override {
+        if (packed(pass).pattern != nullptr) return 1;
         if (segments(pass) > 1) return pass.team.size;
         const Index depth = backward ? outputs() : inputs();
         // Two barriers, and the results pass from core to core.
@@ -105,7 +106,11 @@ class DenseOp final : public Op<T> {
         Sums<T> sums = sums_into(bias(pass).block(share.rows, share.columns), out, finish);
         if (pass.team.size > 1)
             will_write(sums, out, pass[this->gradient].block(share.rows, share.columns));
-        if (takes_sparse(pass)) {
+        if (const auto [pattern, values] = packed(pass); pattern != nullptr) {
+            pass.kernels.pruned_forward(pattern->view(), values,
+                                        pass[this->previous->value].slice(share.rows), sums,
+                                        pass.scratch);
+        } else if (takes_sparse(pass)) {
             pass.kernels.multiply_sparse(pass.workspace.sparse_rows(pass.rows).slice(share.rows),
                                          weights(pass), !row_per_input_, sums);
         } else {
@@ -124,8 +129,12 @@ class DenseOp final : public Op<T> {
         const Sums<T> sums = this->previous->tail.empty()
                                  ? Sums<T>{{}, target, nullptr, nullptr}
                                  : sums_into({}, shape_of(target), times_slopes);
-        multiply_by_weights(pass, pass[this->gradient].slice(share.rows), row_per_input_,
-                            share.columns, sums);
+        const Matrix<T> signal = pass[this->gradient].slice(share.rows);
+        if (const auto [pattern, values] = packed(pass); pattern != nullptr) {
+            return pass.kernels.pruned_backward(pattern->view(), values, signal, sums,
+                                                pass.scratch);
+        }
+        multiply_by_weights(pass, signal, row_per_input_, share.columns, sums);
     }
 
     void parameter_gradients(const Pass<T>& pass, GradientSink<T>& sink) const override {
@@ -149,8 +158,13 @@ class DenseOp final : public Op<T> {
         return this->uses.size() > 1 ? pass.parameters[this->uses[1].tensor].repeated(pass.rows)
                                      : Matrix<T>{};
     }
+    [[nodiscard]] Packed<T> packed(const Pass<T>& pass) const {
+        return pass.packed == nullptr ? Packed<T>{} : pass.packed[this->uses[0].tensor];
+    }
     [[nodiscard]] Index segments(const Pass<T>& pass) const {
-        if (!this->gradient.exists() || !row_per_input_ || takes_sparse(pass)) return 1;
+        if (!this->gradient.exists() || !row_per_input_ || takes_sparse(pass) ||
+            packed(pass).pattern != nullptr)
+            return 1;
         return segment_count(pass.parameters.tensor(this->uses[0].tensor), pass.rows);
     }
     static Matrix<T> shape_of(const Matrix<T>& matrix) {
@@ -223,6 +237,7 @@ class DenseOp final : public Op<T> {
     void weight_gradient(const Pass<T>& pass, GradientSink<T>& sink) const {
         const Use& use = this->uses[0];
         const Tensor& tensor = pass.parameters.tensor(use.tensor);
+        if (packed(pass).pattern != nullptr) return packed_gradient(pass, sink, tensor);
         const Block own = own_weights(pass, tensor);
         if (own.rows.size() == 0 || own.columns.size() == 0) return;
         const Matrix<T> stored = tensor.in(sink.buffer).block(own.rows, own.columns);
@@ -250,6 +265,19 @@ class DenseOp final : public Op<T> {
         product_kernel(pass)(
             {row_per_input_ ? input : signal, true, row_per_input_ ? signal : input, false, sums},
             pass.scratch);
+    }
+
+    // In training, a packed tensor is the parameter itself.
+    void packed_gradient(const Pass<T>& pass, GradientSink<T>& sink, const Tensor& tensor) const {
+        constexpr Index kTermsInRow = Pattern::kColumns / PrunedGroup::kHeight;
+        const Range own = pass.team.share(tensor.rows);
+        if (own.size() == 0) return;
+        const Matrix<T> all = tensor.in(sink.buffer);
+        if (!sink.resume) std::fill(all.row(own.begin), all.row(own.end), T{0});
+        pass.kernels.pruned_gradient(
+            packed(pass).pattern->view(), {own.begin * kTermsInRow, own.end * kTermsInRow},
+            pass[this->previous->value], pass[this->gradient], all.data, pass.scratch);
+        sink.finish(this->uses[0], all.slice(own), own.begin, 0);
     }
 
     bool row_per_input_;

@@ -58,15 +58,32 @@ class Learner {
             rates.size() == 1 ||
                 std::ssize(rates) == checked_size(reports.rows, ceil_div(rows.count, batch_size)),
             "training needs one rate, or one for each step");
-        learn(data, rows.count, batch_size, rates, control, [&](Stepper<T>& stepper) {
+        learn(data, rows.count, batch_size, rates, [&](const Job<T>& job) {
             const Buffer<Index> order(shuffle ? rows.count : 0);
-            for (Index epoch = 0; epoch < reports.rows; ++epoch, ++progress.epochs) {
+            const auto run_epoch = [&](Stepper<T>& stepper, Index epoch) {
                 if (shuffle)
                     shuffle_into(order.data(), rows, progress.seed, progress.epochs,
                                  [&] { stepper.poll(); });
                 stepper.run_epoch(
                     shuffle ? Selection{order.data(), rows.count, rows.available} : rows, shuffle);
                 stepper.write_report(reports.row(epoch), true);
+                ++progress.epochs;
+            };
+            Stepper<T> stepper(job, control);
+            for (Index epoch = 0; epoch < reports.rows; ++epoch) {
+                stepper.poll();
+                auto patterns = patterns_for(job);
+                if (patterns.empty()) {
+                    run_epoch(stepper, epoch);
+                    continue;
+                }
+                PackedForTraining<T> copy(std::move(patterns), network.parameters, optimizer);
+                Job<T> packed_job = job;
+                packed_job.parameters = &copy.parameters;
+                packed_job.optimizer = &copy.optimizer;
+                packed_job.packed = copy.packed.data();
+                Stepper<T> packed_stepper(packed_job, control);
+                run_epoch(packed_stepper, epoch);
             }
         });
     }
@@ -74,7 +91,8 @@ class Learner {
     void step(const Data& data, double rate, double* report, bool with_penalty,
               const Control& control) {
         const Index rows = data.inputs.rows();
-        learn(data, rows, rows, {&rate, 1}, control, [&](Stepper<T>& stepper) {
+        learn(data, rows, rows, {&rate, 1}, [&](const Job<T>& job) {
+            Stepper<T> stepper(job, control);
             stepper.run_epoch(Selection::all(rows));
             stepper.write_report(report, with_penalty);
         });
@@ -176,13 +194,15 @@ class Learner {
         return {.network = network,
                 .plan = *plan,
                 .objective = objective,
-                .optimizer = optimizer,
+                .parameters = &network.parameters,
+                .optimizer = &optimizer,
                 .gradients = gradients_,
                 .data = data,
                 .rows = data.inputs.rows(),
                 .batch_size = data.inputs.rows(),
                 .seed = progress.seed,
                 .first_step = progress.steps,
+                .steps = &progress.steps,
                 .rates = {},
                 .whole_batches = objective.calls_out(),
                 .inspect = {}};
@@ -190,7 +210,7 @@ class Learner {
 
     template <class Body>
     void learn(const Data& data, Index rows, Index batch_size, std::span<const double> rates,
-               const Control& control, const Body& body) {
+               const Body& body) {
         const Claim claim(busy_, kBusy);
         const Claim writer(
             network.training,
@@ -202,9 +222,17 @@ class Learner {
         job.augmenter = augmenter_.empty() ? nullptr : &augmenter_;
         job.random = true;
         job.bfloat16 = bfloat16_;
-        job.steps_taken = &progress.steps;
-        Stepper<T> stepper(job, control);
-        body(stepper);
+
+        body(job);
+    }
+
+    // Packing costs as much as a few steps.
+    [[nodiscard]] auto patterns_for(const Job<T>& job) const ->
+        typename PackedForTraining<T>::Patterns {
+        if (job.rows < 16 * job.batch_size) return {};
+        return PackedForTraining<T>::patterns_for(
+            network.kernels, network.parameters, job.plan, optimizer,
+            job.data.inputs.sparse != nullptr && job.plan.takes_sparse);
     }
 
     void differentiate(const Job<T>& job, double* report, const Control& control) {

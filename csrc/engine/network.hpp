@@ -5,6 +5,7 @@
 
 #include "engine/checks.hpp"
 #include "engine/loader.hpp"
+#include "engine/packing.hpp"
 #include "engine/planner.hpp"
 #include "kernels/dispatch.hpp"
 
@@ -94,6 +95,10 @@ class Network {
         if (rows.count == 0) return 0;
         const Index threads =
             threads_for(row_cycles(data) * static_cast<double>(rows.count), control);
+        const bool sparse = data.sparse != nullptr && plan.takes_sparse;
+        // Packing reads each weight once more, which only many rows repay.
+        std::optional<PackedForPrediction<T>> packing;
+        if (rows.count >= 256) packing.emplace(kernels, parameters, plan, sparse, patterns_);
         Crew<T> crew(threads, together ? 1 : chunks.count, chunks.size, control);
         return crew.for_each_chunk(chunks.count, together, [&](const Team& team, Index chunk) {
             const Range part = split(rows.count, chunks.count, chunk);
@@ -103,8 +108,9 @@ class Network {
                                .scratch = crew.scratch(team),
                                .team = team,
                                .rows = part.size(),
-                               .sparse_input = data.sparse != nullptr && plan.takes_sparse,
-                               .first_row = part.begin};
+                               .sparse_input = sparse,
+                               .first_row = part.begin,
+                               .packed = packing ? packing->packed() : nullptr};
             const bool finite = load_inputs(pass, plan.input().value, data,
                                             number_rows(pass, rows, part.begin), check);
             plan.forward(pass);
@@ -117,6 +123,9 @@ class Network {
     Parameters<T> parameters;
     const Plan<T> plan;
     std::atomic<bool> training{false};
+
+  private:
+    mutable PatternCache patterns_;
 };
 
 }  // namespace pympl

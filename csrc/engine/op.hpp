@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "engine/optimizer.hpp"
+#include "engine/pattern.hpp"
 #include "engine/workspace.hpp"
 
 namespace pympl {
@@ -30,7 +31,8 @@ struct Pass {
     bool bfloat16 = false;
     bool random = false;  // dropout and augmentation are on
     std::uint64_t key = 0;
-    Index first_row = 0;  // the chunk's place in its batch
+    Index first_row = 0;                // the chunk's place in its batch
+    const Packed<T>* packed = nullptr;  // for each tensor, or null if none is packed
 
     [[nodiscard]] Range own_rows() const { return team.share(rows); }
 

@@ -44,6 +44,13 @@ class Optimizer {
 
     [[nodiscard]] const Rule& rule() const { return rule_; }
     [[nodiscard]] bool frozen(Index tensor) const { return settings_[tensor].frozen; }
+    [[nodiscard]] bool acts_on_groups(Index tensor) const {
+        return settings_[tensor].group_lasso > 0 || settings_[tensor].max_norm > 0;
+    }
+    // The same rule and settings, with zero moments, for other tensors.
+    [[nodiscard]] Optimizer blank_for(const Parameters<T>& parameters) const {
+        return {kernels_, parameters, rule_, settings_};
+    }
     // Whether a block of weights can be updated before the whole gradient is known.
     [[nodiscard]] bool acts_on_blocks() const { return rule_.clip_norm <= 0; }
 
@@ -83,7 +90,7 @@ class Optimizer {
         return {
             .kind = rule_.adam ? UpdateKind::adam : plain,
             .nesterov = rule_.nesterov,
-            .keep_zeros = parameters_.tensor(tensor).pruned,
+            .keep_zeros = parameters_.pruned(tensor),
             .gradient_scale = static_cast<T>(inside),
             .l2 = static_cast<T>(inside * own.l2 * step.penalty_scale),
             .decay = static_cast<T>(1 - rate * rule_.weight_decay * own.decay_scale),

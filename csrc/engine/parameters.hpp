@@ -1,6 +1,7 @@
 // One flat buffer of tensors. Gradients and moments are buffers of the same layout.
 #pragma once
 
+#include <atomic>
 #include <vector>
 
 #include "engine/buffer.hpp"
@@ -18,7 +19,6 @@ struct Tensor {
     Index rows = 0;
     Index columns = 0;
     Index stride = 0;
-    bool pruned = false;
 
     template <class T>
     [[nodiscard]] Matrix<T> in(T* buffer) const {
@@ -30,20 +30,12 @@ template <class T>
 class Parameters {
   public:
     Parameters(const std::vector<Shape>& shapes, const std::vector<LayerSpec>& layers,
-               Index narrow_limit) {
-        for (const Shape& shape : shapes) {
-            require(shape.rows > 0 && shape.columns > 0,
-                    "a tensor needs at least one row and one column");
-            checked_size(shape.rows, shape.columns);
-            tensors_.push_back({.shape = shape});
-        }
-        for (const LayerSpec& layer : layers) {
-            for (const Index index : layer.tensors) check(index);
-            if (!layer.kind.starts_with("dense") || layer.tensors.empty()) continue;
-            Tensor& weight = tensors_[layer.tensors[0]];
-            weight.transposed =
-                weight.shape.rows > narrow_limit || weight.shape.rows >= weight.shape.columns;
-        }
+               Index narrow_limit)
+        : Parameters(orient(shapes, layers, narrow_limit)) {}
+
+    // Takes each tensor's shape and orientation, and lays them out.
+    explicit Parameters(std::vector<Tensor> tensors)
+        : tensors_(std::move(tensors)), pruned_(tensors_.size()) {
         for (Tensor& tensor : tensors_) {
             tensor.rows = tensor.transposed ? tensor.shape.columns : tensor.shape.rows;
             tensor.columns = tensor.transposed ? tensor.shape.rows : tensor.shape.columns;
@@ -66,13 +58,36 @@ class Parameters {
         return tensors_[index].in(values_.data());
     }
 
+    // A pruned tensor's zeros stay zero.
+    [[nodiscard]] bool pruned(Index index) const { return pruned_[index]; }
     void set_pruned(Index index, bool pruned) {
         check(index);
-        tensors_[index].pruned = pruned;
+        pruned_[index] = pruned;
     }
 
   private:
+    static std::vector<Tensor> orient(const std::vector<Shape>& shapes,
+                                      const std::vector<LayerSpec>& layers, Index narrow_limit) {
+        std::vector<Tensor> tensors;
+        for (const Shape& shape : shapes) {
+            require(shape.rows > 0 && shape.columns > 0,
+                    "a tensor needs at least one row and one column");
+            checked_size(shape.rows, shape.columns);
+            tensors.push_back({.shape = shape});
+        }
+        for (const LayerSpec& layer : layers) {
+            for (const Index index : layer.tensors)
+                require(index >= 0 && index < std::ssize(tensors), "there is no such tensor");
+            if (!layer.kind.starts_with("dense") || layer.tensors.empty()) continue;
+            Tensor& weight = tensors[layer.tensors[0]];
+            weight.transposed =
+                weight.shape.rows > narrow_limit || weight.shape.rows >= weight.shape.columns;
+        }
+        return tensors;
+    }
+
     std::vector<Tensor> tensors_;
+    std::vector<std::atomic<bool>> pruned_;
     Index size_ = 0;
     Buffer<T> values_;
 };

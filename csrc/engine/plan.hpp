@@ -23,10 +23,11 @@ struct Plan {
     Slot weights;
     Slot other_targets;  // mixup's partner
     Slot other_weights;
-    Slot other_input;           // also the source of a moved image
-    Index row_elements = 0;     // of the workspace
-    Index hidden_elements = 0;  // the same without a dense input
-    Index partial_sums = 0;     // elements that dense layers need for their segments
+    Slot other_input;                   // also the source of a moved image
+    Index row_elements = 0;             // of the workspace
+    Index hidden_elements = 0;          // the same without a dense input
+    Index partial_sums = 0;             // elements that dense layers need for their segments
+    std::vector<Index> untied_weights;  // of dense layers, with a row for each input
     bool takes_sparse = false;
 
     [[nodiscard]] const Op<T>& input() const { return *ops.front(); }

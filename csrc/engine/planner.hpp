@@ -75,6 +75,7 @@ class Planner {
             static_cast<double>(weights.rows * ceil_div(weights.columns, kLine<T>) * kLine<T>);
         if (purpose_ != Purpose::predict)
             plan_.partial_sums = std::max(plan_.partial_sums, most_partial_sums(weights));
+        if (weights.transposed && !flipped) plan_.untied_weights.push_back(layer.tensors[0]);
         if (plan_.ops.size() == 2)
             plan_.takes_sparse = plan_.input().tail.empty() && !wants_input_gradient();
     }
@@ -139,7 +140,10 @@ class Planner {
         std::vector<Use*> latest(parameters_.count());
         for (const auto& op : plan_.ops) {
             for (Use& use : op->uses) {
-                if (Use* earlier = latest[use.tensor]) earlier->last = use.first = false;
+                if (Use* earlier = latest[use.tensor]) {
+                    earlier->last = use.first = false;
+                    std::erase(plan_.untied_weights, use.tensor);
+                }
                 latest[use.tensor] = &use;
             }
         }

@@ -30,16 +30,18 @@ struct Job {
     const Network<T>& network;
     const Plan<T>& plan;
     Objective<T>& objective;
-    Optimizer<T>& optimizer;
+    const Parameters<T>* parameters;  // the network's, or a packed copy
+    Optimizer<T>* optimizer;
     Buffer<T>& gradients;
     const Data& data;
     Index rows = 0;  // in an epoch
     Index batch_size = 0;
     std::uint64_t seed = 0;
     Index first_step = 0;
-    Index* steps_taken = nullptr;   // if set, kept up to date even when an exception follows
+    Index* steps = nullptr;         // taken so far; kept up to date even when an exception follows
     std::span<const double> rates;  // one, or one for each step; none to get gradients only
     const Augmenter<T>* augmenter = nullptr;
+    const Packed<T>* packed = nullptr;
     bool random = false;
     bool bfloat16 = false;
     bool whole_batches = false;
@@ -61,9 +63,8 @@ class Stepper {
           last_(shape_of((job.rows - 1) % job.batch_size + 1)),
           first_needed_(first_op_needed()),
           crew_(threads_for(step_cycles(), control), most_shards(), chunk_size(), control),
-          totals_(most_shards() * job.objective.count()),
-          steps_(job.first_step) {
-        job.gradients.reserve(checked_size(most_shards(), job.network.parameters.size()));
+          totals_(most_shards() * job.objective.count()) {
+        job.gradients.reserve(checked_size(most_shards(), job.parameters->size()));
     }
 
     void poll() { crew_.bursts.poll(); }
@@ -73,8 +74,8 @@ class Stepper {
     void run_epoch(const Selection& order, bool short_first = false) {
         short_position_ = short_first ? 0 : job_.rows - last_.rows;
         std::ranges::fill(totals_, Totals{});
-        job_.optimizer.clear_penalty();
-        Cursor cursor{.step = steps_};
+        job_.optimizer->clear_penalty();
+        Cursor cursor{.step = *job_.steps};
         while (cursor.position < job_.rows) {
             poll();
             const Cursor start = cursor;
@@ -86,18 +87,17 @@ class Stepper {
                 cursor = own;
                 flags = found;
             });
-            steps_ = cursor.step;
-            if (job_.steps_taken != nullptr) *job_.steps_taken = steps_;
+            if (updates()) *job_.steps = cursor.step;
             job_.objective.rethrow(flags);
             if ((flags & kNotFinite) != 0) throw Diverged("the loss or an update is not finite");
         }
     }
 
     void write_report(double* report, bool with_penalty) const {
-        if (with_penalty && !job_.optimizer.rule().per_batch_weight)
-            job_.optimizer.tally_penalty({}, 1);
+        if (with_penalty && !job_.optimizer->rule().per_batch_weight)
+            job_.optimizer->tally_penalty({}, 1);
         job_.objective.write_report(report, totals_, job_.rows,
-                                    with_penalty ? job_.optimizer.take_penalty() : 0);
+                                    with_penalty ? job_.optimizer->take_penalty() : 0);
     }
 
   private:
@@ -119,7 +119,7 @@ class Stepper {
 
     [[nodiscard]] StepShape shape_of(Index rows) const {
         if (job_.whole_batches) return {rows};
-        const Index parameters = std::max<Index>(job_.network.parameters.size(), 1);
+        const Index parameters = std::max<Index>(job_.parameters->size(), 1);
         // A shard's gradient should be small beside its activations, and all of them bounded.
         const Index least_rows = std::max<Index>(48, 4 * parameters / size_.row_elements);
         const Index affordable = (Index{16} << 20) / static_cast<Index>(sizeof(T)) / parameters;
@@ -134,7 +134,7 @@ class Stepper {
 
     // Of the work that threads share well.
     [[nodiscard]] double step_cycles() const {
-        const auto bytes = static_cast<double>(job_.network.parameters.size() * sizeof(T));
+        const auto bytes = static_cast<double>(job_.parameters->size() * sizeof(T));
         const double barriers = 50.0 * static_cast<double>(job_.plan.ops.size());
         return row_cycles_ * static_cast<double>(full_.rows) +
                (bytes > 5e5 ? bytes / 8 : -bytes / 8) - barriers;
@@ -147,7 +147,7 @@ class Stepper {
         return std::ranges::find_if(ops,
                                     [&](const auto& op) {
                                         return std::ranges::any_of(op->uses, [&](const Use& use) {
-                                            return !job_.optimizer.frozen(use.tensor);
+                                            return !job_.optimizer->frozen(use.tensor);
                                         });
                                     }) -
                ops.begin();
@@ -156,7 +156,7 @@ class Stepper {
     Flags run_burst(const Team& team, const Selection& order, Cursor& cursor) {
         const double round_cycles =
             1000 + row_cycles_ * static_cast<double>(full_.chunk_rows() * full_.shards) +
-            static_cast<double>(job_.network.parameters.size());
+            static_cast<double>(job_.parameters->size());
         const auto rounds_between_looks = static_cast<Index>(1 + 1e5 / round_cycles);
         Flags flags = 0;
         for (Index countdown = rounds_between_looks; flags == 0 && cursor.position < job_.rows;) {
@@ -170,8 +170,8 @@ class Stepper {
 
     // Every thread returns the same flags.
     Flags run_round(const Team& all, const Selection& order, Cursor& cursor, Flags flags) {
-        Optimizer<T>& optimizer = job_.optimizer;
         const StepShape& shape = cursor.position == short_position_ ? last_ : full_;
+        Optimizer<T>& optimizer = *job_.optimizer;
         if (cursor.round == 0) begin_step(all, order, shape, cursor);
         const bool final = cursor.round == shape.rounds - 1;
         const bool fused = final && updates() && shape.shards == 1 && optimizer.acts_on_blocks();
@@ -218,7 +218,7 @@ class Stepper {
                     Cursor& cursor) {
         const auto rows = static_cast<double>(shape.rows);
         cursor.scale = 1 / rows;
-        if (!job_.optimizer.rule().per_batch_weight) return;
+        if (!job_.optimizer->rule().per_batch_weight) return;
         if (const auto& weights = job_.data.labels[0].weights) {
             double sum = 0;
             for (Index i = 0; i < shape.rows; ++i) {
@@ -229,7 +229,7 @@ class Stepper {
             }
             cursor.scale = sum != 0 ? 1 / sum : 0;
         }
-        job_.optimizer.tally_penalty(all, cursor.scale * rows / static_cast<double>(job_.rows));
+        job_.optimizer->tally_penalty(all, cursor.scale * rows / static_cast<double>(job_.rows));
     }
 
     Flags run_chunk(const Team& team, const Selection& order, const StepShape& shape,
@@ -238,7 +238,7 @@ class Stepper {
         const Plan<T>& plan = job_.plan;
         const Range chunk = shape.chunk(shard, cursor.round);
         const Pass<T> pass{.kernels = job_.network.kernels,
-                           .parameters = job_.network.parameters,
+                           .parameters = *job_.parameters,
                            .workspace = crew_.workspace(team),
                            .scratch = crew_.scratch(team),
                            .team = team,
@@ -247,7 +247,8 @@ class Stepper {
                            .bfloat16 = job_.bfloat16,
                            .random = job_.random,
                            .key = stream_key(job_.seed, Stream::steps, cursor.step),
-                           .first_row = chunk.begin};
+                           .first_row = chunk.begin,
+                           .packed = job_.packed};
         const Index* numbers = number_rows(pass, order, cursor.position + chunk.begin);
         load_inputs(pass, plan.input().value, job_.data.inputs, numbers, false);
         load_labels(pass, plan.targets, plan.weights, job_.objective.heads, job_.data, numbers);
@@ -268,7 +269,8 @@ class Stepper {
                                        cursor.scale * static_cast<double>(shape.rows));
         }
         fetcher.fetch(3);
-        GradientSink<T> sink{job_.optimizer, job_.gradients.data() + shard * pass.parameters.size(),
+        GradientSink<T> sink{*job_.optimizer,
+                             job_.gradients.data() + shard * pass.parameters.size(),
                              cursor.round > 0, fused};
         for (Index index = first_needed_; index < std::ssize(plan.ops); ++index)
             plan.ops[index]->parameter_gradients(pass, sink);
@@ -286,7 +288,6 @@ class Stepper {
     Index first_needed_;
     Crew<T> crew_;
     std::vector<Totals> totals_;  // (shards, heads)
-    Index steps_;
 };
 
 }  // namespace pympl

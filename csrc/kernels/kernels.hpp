@@ -12,7 +12,7 @@ namespace pympl {
 template <class T>
 struct alignas(kLineBytes) Scratch {
     static constexpr Index kBandRows = 256;
-    static constexpr Index kPanel = 640 * kLine<T>;
+    static constexpr Index kPanel = 648 * kLine<T>;
     static constexpr Index kResults = 4096 * kLine<T>;
     static constexpr Index kMasks = 16384;
     static constexpr Index kPairs = 16384 * kLine<T>;
@@ -48,6 +48,28 @@ struct Product {
     Matrix<T> b;
     bool b_transposed;  // stored as (n, k)
     Sums<T> sums;
+};
+
+// A few outputs of a pruned layer, whose weights from one block of inputs are read side by side.
+struct PrunedGroup {
+    static constexpr int kHeight = 4;
+
+    std::int32_t outputs[kHeight];
+    std::int32_t first_term;
+    std::int32_t end_term;
+};
+
+// Term t has kHeight weights, from t * kHeight on. Byte i of terms[t] is the input of weight i,
+// counted from the start of the block, or kDepth for padding, whose weight is zero.
+struct PrunedPattern {
+    static constexpr Index kDepth = 160;  // the inputs in a block
+    static constexpr Index kMostOutputs = 4096;
+
+    Index inputs;
+    Index outputs;
+    const std::int32_t* block_starts;  // each block's first group, then the number of groups
+    const PrunedGroup* groups;
+    const std::uint32_t* terms;
 };
 
 enum class LossKind : std::uint8_t {
@@ -174,6 +196,17 @@ struct Kernels {
     // sums = start + (the columns `inputs` of a) transposed, times b; or the transpose of that.
     void (*sparse_gradient)(const SparseRows<T>& a, Range inputs, View b, bool transposed,
                             const Sums<T>&, Scratch<T>&);
+
+    // From inputs (m, inputs). `out` must have data, and `start` is one row or absent.
+    void (*pruned_forward)(const PrunedPattern&, const T* weights, View inputs, const Sums<T>&,
+                           Scratch<T>&);
+    // From the signal (m, outputs) to sums (m, inputs) that have no start.
+    void (*pruned_backward)(const PrunedPattern&, const T* weights, View signal, const Sums<T>&,
+                            Scratch<T>&);
+    // Adds to the gradient of the weights of `terms`.
+    void (*pruned_gradient)(const PrunedPattern&, Range terms, View inputs, View signal,
+                            T* gradient, Scratch<T>&);
+    Index (*count_nonzeros)(View);
 
     const Activation<T>* activations;
     Index activation_count;

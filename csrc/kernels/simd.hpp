@@ -303,6 +303,17 @@ PYMPL_INLINE Scalar<V> sum_lanes(V x) {
     return sum_each<1>(&x)[0];
 }
 
+// Adds the first `Count` lanes to as many values, touching no others.
+template <int Count, class T>
+PYMPL_INLINE void add_first_lanes(T* values, Vec<T> x) {
+    typename VectorOf<T, Count>::Type sum;
+    typename VectorOf<T, Count>::Type part;
+    __builtin_memcpy(&sum, values, sizeof sum);
+    __builtin_memcpy(&part, &x, sizeof part);
+    sum += part;
+    __builtin_memcpy(values, &sum, sizeof sum);
+}
+
 // In every lane.
 template <int Distance = 1, class V>
 PYMPL_INLINE V largest_lane(V x) {

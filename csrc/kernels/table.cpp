@@ -7,6 +7,7 @@
 #include "kernels/normalize.hpp"
 #include "kernels/periodic.hpp"
 #include "kernels/product.hpp"
+#include "kernels/pruned.hpp"
 #include "kernels/random.hpp"
 #include "kernels/sparse_product.hpp"
 #include "kernels/updates.hpp"
@@ -38,6 +39,10 @@ constexpr Kernels<T> kKernels{
     .multiply_narrow = multiply_narrow<T>,
     .multiply_sparse = multiply_sparse<T>,
     .sparse_gradient = sparse_gradient<T>,
+    .pruned_forward = pruned_forward<T>,
+    .pruned_backward = pruned_backward<T>,
+    .pruned_gradient = pruned_gradient<T>,
+    .count_nonzeros = count_nonzeros<T>,
     .activations = kActivations<T>,
     .activation_count = std::extent_v<decltype(kActivations<T>)>,
     .dropout = dropout<T>,
