@@ -90,6 +90,8 @@ if TYPE_CHECKING:
     from pympl.selection import Bagging as Bagging
     from pympl.selection import CrossValidation as CrossValidation
     from pympl.selection import cross_validate as cross_validate
+    from pympl.tabular import TabularClassifier as TabularClassifier
+    from pympl.tabular import TabularRegressor as TabularRegressor
     from pympl.trainer import Trainer as Trainer
 
 # Modules that are imported on first use, with the names that they lend to this one.
@@ -149,6 +151,7 @@ _LAZY: dict[str, tuple[str, ...]] = {
         "StepDecay",
     ),
     "selection": ("Bagging", "CrossValidation", "cross_validate"),
+    "tabular": ("TabularClassifier", "TabularRegressor"),
     "trainer": ("Trainer",),
     "functional": (),
     "datasets": (),
