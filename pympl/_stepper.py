@@ -198,8 +198,10 @@ class Stepper:
         if shuffle:
             order = order[_core.epoch_order(len(order), self.seed, self.epochs)]
         latest = np.zeros_like(report)
-        for rate, start in zip(rates, range(0, len(order), self.batch_size), strict=True):
-            batch = order[start : start + self.batch_size]
+        # The engine starts a shuffled epoch with the short batch.
+        first = -(-len(order) % self.batch_size) if shuffle else 0
+        for rate, start in zip(rates, range(first, len(order), self.batch_size), strict=True):
+            batch = order[max(start, 0) : start + self.batch_size]
             self._step(self._augmented(dataset, batch), rate, latest)
             report += np.nan_to_num(latest) * (len(batch) / len(order))
         report[1] = latest[1]

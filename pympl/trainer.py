@@ -34,7 +34,8 @@ class Trainer(Restorable):
         For the weights of every Dense layer that has none of its own.
     batch_size : int, default 128
     shuffle : bool, default True
-        Whether each epoch takes the rows in a new order.
+        Whether each epoch takes the rows in a new order. It then starts with the short batch, if
+        there is one, so that training does not end on its noisier step.
     seed : int, optional
         Fixes the order, dropout, augmentation and the validation split.
     threads : int, optional
