@@ -90,14 +90,14 @@ class Judge:
 
     def _overfitting(self) -> Finding | None:
         train, val = self.train, self.val
-        fitted = self.sticks.model if self.sticks else train.last
+        fitted = self._fitted()
         if val is None:
             if self.held_out is None or not self._is_gap(fitted, self.held_out):
                 return None
             return Finding("overfitting", self._losses())
         best, epoch = float(val.smooth[val.lowest]), int(val.epochs[val.lowest])
         then = float(np.interp(epoch, train.epochs, train.smooth))
-        least = max(0.1 * self._level(best), 0.02 * self.span, 3 * val.noise)
+        least = max(0.1 * self._level(best), 0.03 * self.span, 3 * val.noise)
         if self.stopped_at is None and val.last - best > least and train.last < min(then, val.last):
             # The epoch that the plot marks, unless it is a stray dip.
             lowest = int(val.values.argmin())
@@ -117,8 +117,22 @@ class Judge:
             "overfitting", f"the curves part there; {self._losses()}", int(val.epochs[parted])
         )
 
+    def _fitted(self) -> float:
+        """The final training loss.
+
+        The history's has dropout on, and the sample may hold validation rows. Both only raise it.
+        """
+        recorded = self.train.last
+        if self.stopped_at is not None:
+            recorded = self.history["loss"][self.stopped_at]
+        return min(recorded, self.sticks.model) if self.sticks else recorded
+
     def _is_gap(self, fitted: float, held_out: float) -> bool:
-        left = fitted - self.sticks.perfect if self.sticks else abs(fitted)
+        sticks = self.sticks
+        # Poisson's loss leaves out a term that differs between any two sets of rows.
+        if sticks and (fitted > sticks.constant or sticks.perfect < 0):
+            return False
+        left = fitted - sticks.perfect if sticks else abs(fitted)
         return held_out - fitted > max(0.3 * self.span, left)
 
     def _final_val(self) -> float:
@@ -136,7 +150,7 @@ class Judge:
         curve = self.val if self.val and len(self.val.values) > 2 else self.train
         for tried in (curve, self.train) if falls_short else (curve,):
             fall = tried.late_fall()
-            large = fall > max(0.03 * self._level(tried.last), 0.005 * self.span)
+            large = fall > max(0.03 * self._level(tried.last), 0.01 * self.span)
             # With a very low rate the loss falls little, but as fast as it ever did.
             steady = falls_short and fall > max(0.1 * (tried.first - tried.last), 1e-4 * self.span)
             if (large or steady) and fall > 3 * tried.noise:
@@ -148,29 +162,31 @@ class Judge:
         """The evidence that the model fits its training rows poorly, if there is any."""
         sticks, train = self.sticks, self.train
         if sticks is None:
-            accuracy = self.history.get("accuracy", [0.0])[-1]
-            if train.first - train.last > 0.25 * abs(train.first) or accuracy >= 0.8:
+            accuracy = self.history.get("accuracy", [math.nan])[-1]
+            stalled = train.first - train.last < 0.25 * abs(train.first) and not accuracy >= 0.8
+            if not (stalled or accuracy < 0.6):
                 return ""
+            shown = "" if math.isnan(accuracy) else f" and the accuracy is {accuracy:.0%}"
             return (
-                f"the loss went only from {train.first:.3g} to {train.last:.3g} (a weak sign: "
-                "noise in the targets looks the same)"
+                f"the loss went from {train.first:.3g} to {train.last:.3g}{shown} (noise in the "
+                "targets looks the same: give the model and its data to tell)"
             )
         if sticks.trial:
             ours, theirs = sticks.trial
-            if ours - theirs > max(0.3 * (ours - sticks.perfect), 0.05 * sticks.span):
+            if ours - theirs > max(0.3 * (ours - sticks.perfect), sticks.margin * sticks.span):
                 return (
                     f"the loss is {ours:.3g} on training rows where a small trial network, which "
                     f"did not train on them, has {theirs:.3g}"
                 )
-        if sticks.span > 0 and sticks.model > sticks.constant - 0.02 * sticks.span:
+        if sticks.span > 0 and self._fitted() > sticks.constant - 0.02 * sticks.span:
             return (
-                f"the loss is {sticks.model:.3g}, and a constant prediction has "
+                f"the loss is {self._fitted():.3g}, and a constant prediction has "
                 f"{sticks.constant:.3g} (the inputs may also say nothing about the targets)"
             )
         return ""
 
     def _losses(self) -> str:
-        text = f"the loss is {self.sticks.model if self.sticks else self.train.last:.3g}"
+        text = f"the loss is {self._fitted():.3g}"
         if not math.isnan(self._final_val()):
             text += f" on training rows and {self._final_val():.3g} on validation rows"
         if self.sticks:
@@ -181,6 +197,8 @@ class Judge:
         evidence = f"the curves have levelled off, and {self._losses()}"
         if self.stopped_at is not None:
             evidence = f"EarlyStopping chose epoch {self.stopped_at + 1}, and {self._losses()}"
+        if self.sticks is None:
+            evidence += "; without the model and its data, underfitting may not show"
         if math.isnan(self._final_val()):
             evidence += "; without validation data, overfitting cannot show"
         return Finding("good_fit", evidence)

@@ -27,7 +27,7 @@ def dead_units(trace: Trace) -> Iterator[Finding]:
         wired = np.ptp(step.z, axis=0) > 0
         dead = dead[wired] if (wired & ~dead).any() else dead
         # Among few units, a good share is dead by the luck of the start.
-        if dead.mean() >= max(0.5, 0.3 + 1.2 / np.sqrt(len(dead))) or dead.all():
+        if dead.mean() >= np.clip(0.25 + 1.6 / np.sqrt(len(dead)), 0.4, 0.9):
             found.append(f"{dead.sum()} of {len(dead)} in layer {step.position}")
     if found:
         yield Finding("dead_relu", f"{_listed(found)} are zero on all {len(trace.x)} rows tried")

@@ -35,6 +35,8 @@ class Yardsticks(NamedTuple):
     """Of predicting each target: zero for most losses."""
     trial: tuple[float, float] | None
     """Of the model, and of a small network trained on the other rows, for a quarter of them."""
+    margin: float
+    """The share of `span` by which the trial must win, which is larger for fewer rows."""
 
     @property
     def span(self) -> float:
@@ -62,8 +64,9 @@ def measure(objective: Objective, loss: LossLike, data: Dataset) -> Yardsticks |
         held, kept = np.split(rows, [len(rows) // 4])
         other = _trial(loss, data, kept, held, Standardize(constant.tolist(), scale.tolist()))
         trial = loss_of(outputs, held), loss_of(other(data.features.values), held)
+    margin = min(0.2, 0.03 + 2 / np.sqrt(len(rows)))
     constants = np.broadcast_to(constant, outputs.shape)
-    return Yardsticks(loss_of(outputs), loss_of(constants), loss_of(perfect), trial)
+    return Yardsticks(loss_of(outputs), loss_of(constants), loss_of(perfect), trial, margin)
 
 
 def _references(tasks: Sequence[Task], data: Dataset) -> list[tuple[Array, Array, Array]]:

@@ -96,18 +96,23 @@ class Trace:
         return self.loss + self.penalty
 
     def __repr__(self) -> str:
-        lines = ["Forward, with one row for each row of x", _line("x", self.x)]
+        lines = ["Forward, with x for what each layer gets", _line("x", self.x)]
         for step in self.layers:
             lines += [f"  {step!r}", *_forward(step)]
+        mean = f"; the loss is a mean, so the derivatives hold 1 / {len(self.x)}"
         lines += [
             "",
             f"J = loss + penalty = {self.loss:.6g} + {self.penalty:.6g} = {self.J:.6g}",
             "",
-            f"Backward; the loss is a mean, so each row's derivatives hold 1 / {len(self.x)}",
+            "Backward" + mean * (len(self.x) > 1),
         ]
+        # A Residual adds a second path, which the short rule leaves out.
+        one_path = not any(isinstance(step.layer, Residual) for step in self.layers)
+        source = ", from the loss"
         for step in reversed(self.layers):
-            lines += [f"  {step!r}", *_backward(step, self.penalty > 0)]
-        return "\n".join([*lines, "  Input", _line("∂J/∂x", self.dx)])
+            lines += [f"  {step!r}", *_backward(step, source, self.penalty > 0)]
+            source = f" = (∂J/∂z) W of layer {step.position}" * (step.is_dense and one_path)
+        return "\n".join([*lines, "  Input", _line(f"∂J/∂x{source}", self.dx)])
 
 
 def trace(
@@ -204,10 +209,10 @@ def _forward(step: LayerTrace) -> Iterator[str]:
         yield _line(f"out = {'z' if step.activation is None else 'h'} ⊙ mask", step.output)
 
 
-def _backward(step: LayerTrace, penalized: bool) -> Iterator[str]:
-    rule = ""
+def _backward(step: LayerTrace, rule: str, penalized: bool) -> Iterator[str]:
+    """`rule` says where the derivative by the layer's output comes from."""
     if step.mask is not None:
-        yield _line("∂J/∂out", step.doutput)
+        yield _line(f"∂J/∂out{rule}", step.doutput)
         rule = " = ∂J/∂out ⊙ mask"
     if step.activation is not None:
         yield _line(f"∂J/∂h{rule}", step.dh)
@@ -224,7 +229,7 @@ def _backward(step: LayerTrace, penalized: bool) -> Iterator[str]:
 
 
 def _line(name: str, values: Array) -> str:
-    start = f"    {name:<32}"
+    start = f"    {name:<33} "
     text = np.array2string(
         values + 0.0,  # Without negative zeros.
         max_line_width=140,

@@ -23,7 +23,7 @@ from pympl._stepper import DivergenceError
 from pympl._types import Array, Input, Rows
 from pympl.callbacks import CallbackLike
 from pympl.history import History
-from pympl.io import Checkpoint
+from pympl.io import Checkpoint, read_checkpoint
 from pympl.io._atomic import FilePath
 from pympl.model import Sequential
 from pympl.trainer import Trainer
@@ -75,6 +75,11 @@ class Recipe:
             if not len(validation):
                 raise ValueError(f"every validation row is a test row of fold {number}")
         resume = None if self.resume is None else _numbered(self.resume, number)
+        if resume and os.path.exists(resume) and read_checkpoint(resume)["seed"] != seed:
+            raise ValueError(
+                f"{resume!r} comes from a run with another seed, whose {self.unit}s had other "
+                "rows; to resume, give every run the same seed"
+            )
         self._running[number] = trainer
         try:
             if self._cancelled:
@@ -87,11 +92,6 @@ class Recipe:
             raise DivergenceError(f"in {self.unit} {number}, {error}") from error
         finally:
             del self._running[number]
-        if trainer.seed != seed:
-            raise ValueError(
-                f"{resume!r} comes from a run with another seed, whose {self.unit}s had other "
-                "rows; to resume, give every run the same seed"
-            )
         model = trainer.model
         outputs = model._network.predict(read_features(X).view, job.test, self.threads)
         return Outcome(history, model if job.keep_model else None, job.test, outputs)
