@@ -38,7 +38,8 @@ def validate_pair(
     if (
         is_plain(X)
         and type(y) is np.ndarray
-        and y.shape == X.shape[:1]
+        and y.shape[:1] == X.shape[:1]
+        and (y.ndim == 1 or (y.ndim == 2 and y.shape[1] > 1))
         and (y.dtype in READABLE or (y.dtype.kind == "U" and not numeric))
         and not hasattr(estimator, "feature_names_in_")
         and (reset or X.shape[1] == getattr(estimator, "n_features_in_", None))

@@ -159,10 +159,11 @@ class MLPClassifier(ClassifierMixin, BaseMLP):  # type: ignore[misc]
     ) -> tuple[Dataset, int]:
         X, y = validate_pair(self, X, y, reset, numeric=False)
         if reset:
-            binarizer = LabelBinarizer().fit(y)
+            # The binarizer refuses what are not labels; a vector of integers always is.
+            binarizer = None if y.ndim == 1 and y.dtype.kind in "iu" else LabelBinarizer().fit(y)
             self._binarizer = binarizer if y.ndim == 2 else None
             if not incremental:
-                self.classes_ = binarizer.classes_
+                self.classes_ = np.unique(y) if binarizer is None else binarizer.classes_
             softmax = y.ndim == 1 and len(self.classes_) > 2
             self.out_activation_ = "softmax" if softmax else "logistic"
         elif not incremental and set(found := unique_labels(y)) != set(self.classes_):
@@ -189,12 +190,14 @@ class MLPClassifier(ClassifierMixin, BaseMLP):  # type: ignore[misc]
     def _encode(self, y: Any, name: str) -> Array:
         """Class numbers, or a dense matrix of labels."""
         classes = np.asarray(self.classes_)
-        if (y.ndim == 2) != (self.out_activation_ == "logistic" and len(classes) > 2) and (
-            y.ndim == 1 or self.out_activation_ == "softmax"
-        ):
+        softmax = self.out_activation_ == "softmax"
+        if softmax if y.ndim == 2 else (len(classes) > 2 and not softmax):
             raise ValueError(f"{name} has shape {y.shape}, unlike the y that started the model")
         if y.ndim == 2:
-            labels: Array = read_array(LabelBinarizer().fit_transform(y), name) != 0
+            y = read_array(y, name)
+            labels: Array = y == 1
+            if (labels != y).any():
+                raise ValueError(f"{name} has several columns, so it must hold 0 and 1 alone")
             return labels
         try:
             numbers: Array = classes.searchsorted(y)

@@ -11,7 +11,7 @@ from scipy import sparse
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.preprocessing import StandardScaler
-from sklearn.utils import check_random_state
+from sklearn.utils import check_random_state, gen_batches
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
@@ -26,6 +26,7 @@ from pympl.model import Sequential
 from pympl.optimizers import SGD
 from pympl.trainer import Trainer
 
+_BLOCK_VALUES = 1 << 20
 _POWER_ITERATIONS = 30
 _FIRST_ROUND = 20
 
@@ -64,7 +65,12 @@ class _Scaled:
 
 
 def _shift_and_scale(X: Input, weights: Array | None, centre: bool) -> tuple[Array, Array]:
-    scaler = StandardScaler(with_mean=False).fit(X.astype(float, copy=False), sample_weight=weights)
+    # In blocks, since the scaler copies what it is given. `size` counts a sparse matrix's entries.
+    scaler, n_rows = StandardScaler(with_mean=False), X.shape[0]
+    for rows in gen_batches(n_rows, max(1, n_rows * _BLOCK_VALUES // max(X.size, 1))):
+        part = None if weights is None else weights[rows]
+        if part is None or part.any():
+            scaler.partial_fit(X[rows].astype(float, copy=False), sample_weight=part)
     if centre:
         return scaler.mean_, scaler.scale_
     size = np.hypot(scaler.mean_, np.sqrt(scaler.var_))
