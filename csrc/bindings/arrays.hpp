@@ -13,7 +13,9 @@ namespace pympl {
 
 namespace py = pybind11;
 
-using RowNumbers = py::array_t<Index, py::array::c_style | py::array::forcecast>;
+// Arrays that are read through typed pointers. 0x100 is NumPy's NPY_ARRAY_ALIGNED.
+inline constexpr int kPlainLayout = py::array::c_style | 0x100;
+using RowNumbers = py::array_t<Index, kPlainLayout | py::array::forcecast>;
 
 inline Dtype dtype_of(const py::array& array) {
     const py::dtype dtype = array.dtype();

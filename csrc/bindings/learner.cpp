@@ -6,7 +6,7 @@ namespace pympl {
 namespace {
 
 using namespace py::literals;
-using Doubles = py::array_t<double, py::array::c_style>;
+using Doubles = py::array_t<double, kPlainLayout>;
 using AugmentationTuple = std::pair<std::string, std::vector<double>>;
 using OptionalArrays = std::vector<std::optional<py::array>>;
 

@@ -11,7 +11,7 @@ using namespace py::literals;
 CustomLoss custom_loss(const py::object& function) {
     return [function](const Source& outputs, const Index* rows, const Matrix<double>& losses,
                       const Matrix<double>& derivatives) {
-        using Doubles = py::array_t<double, py::array::c_style | py::array::forcecast>;
+        using Doubles = py::array_t<double, kPlainLayout | py::array::forcecast>;
         const GilScope gil(true);
         // NumPy gives up the GIL while it copies or converts; see `parked_at_exit`.
         py::array z(outputs.dtype == Dtype::f32 ? py::dtype::of<float>() : py::dtype::of<double>(),
