@@ -6,8 +6,14 @@
 #include <algorithm>
 #include <bit>
 #include <ctime>
+#include <fstream>
 #include <mutex>
+#include <sstream>
 
+#if defined(__GLIBC__)
+#include <dlfcn.h>
+#include <link.h>
+#endif
 #if defined(_OPENMP)
 #include <omp.h>
 #endif
@@ -32,8 +38,35 @@ std::function<Index()>& core_counter() {
 
 std::atomic<Index> counted_cores{0};
 
+// Whether this library arrives in a forked child, to share an OpenMP runtime that the parent may
+// have used. PyTorch's libgomp is such a one: it has the system's name.
+bool inherits_runtime() {
+#if defined(_OPENMP) && defined(__GLIBC__)
+    const auto library_of = [](auto* function) {
+        Dl_info info{};
+        void* map = nullptr;
+        dladdr1(reinterpret_cast<void*>(function), &info, &map, RTLD_DL_LINKMAP);
+        return static_cast<const link_map*>(map);
+    };
+    const link_map* earlier = library_of(&inherits_runtime);
+    const link_map* runtime = library_of(&omp_get_max_threads);
+    while (earlier != nullptr && earlier != runtime) earlier = earlier->l_prev;
+    if (earlier == nullptr) return false;
+    constexpr unsigned kForkedWithoutExec = 0x40;
+    std::string stat;
+    std::getline(std::ifstream("/proc/self/stat"), stat);
+    std::istringstream fields(stat.substr(stat.rfind(')') + 1));
+    std::string skipped;
+    unsigned flags = 0;
+    for (int i = 0; i < 6; ++i) fields >> skipped;
+    return fields >> flags && (flags & kForkedWithoutExec) != 0;
+#else
+    return false;
+#endif
+}
+
 // The threads of the parent's OpenMP pool do not exist in a child, and waiting for them hangs.
-std::atomic<bool> forked{false};
+std::atomic<bool> forked{inherits_runtime()};
 [[maybe_unused]] const int fork_handler = pthread_atfork(nullptr, nullptr, [] { forked = true; });
 
 #if defined(_OPENMP)

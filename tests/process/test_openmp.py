@@ -121,6 +121,24 @@ def test_forked_children_train_to_the_same_bits(in_new_process):
     in_new_process(script)
 
 
+def test_a_child_may_import_pympl_after_its_parent_has_used_pytorch(in_new_process):
+    def script(problem):
+        import signal
+        import warnings
+
+        import torch
+
+        warnings.filterwarnings("ignore", ".*fork", DeprecationWarning)
+        torch.ones(1 << 22).exp()
+        if os.fork() == 0:
+            signal.alarm(100)
+            trainer, X, y = problem()
+            os._exit(trainer.fit(X, y, 7).epochs)
+        print(os.waitstatus_to_exitcode(os.wait()[1]))
+
+    assert in_new_process(script) == "7"
+
+
 @pytest.mark.parametrize("order", ["pympl torch sklearn.cluster", "sklearn.cluster torch pympl"])
 def test_other_runtimes_work_and_keep_their_settings(order, in_new_process):
     def script(problem, order):
