@@ -63,6 +63,8 @@ class Network:
         Raises `ValueError` for a wrong shape, NaN or infinity, and `TypeError` for an array
         that cannot be read in place.
         """
+    def predictor(self) -> Callable[[_Array | Csr], _Array]:
+        """`predict` with its defaults, at a smaller cost for each call."""
 
 @final
 class Head:

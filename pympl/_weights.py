@@ -63,6 +63,7 @@ class Weights:
         plan = Plan(layers, None if n_inputs is None else _checks.size("n_inputs", n_inputs))
         values = {} if state is None else _checked_state(plan, state, name)
         self._network = plan.network(name)
+        self._predict = self._network.predictor()
         self._layers, self._dtype, self._plan = tuple(layers), name, plan
         self._pruned: set[str] = set()
         vars(self).setdefault("_training", TrainingLock())

@@ -81,7 +81,7 @@ class Sequential(Weights):
         """
         if type(X) is np.ndarray and threads is None:
             try:
-                return self._network.predict(X)
+                return self._predict(X)
             except TypeError:
                 pass  # The engine cannot read this dtype in place.
         view = read_features(X, self.feature_names).view

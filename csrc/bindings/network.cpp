@@ -33,11 +33,34 @@ py::array predict(const Network<T>& network, const py::handle& X,
     checked_size(selection.count, width);
     const bool vector =
         inputs.sparse == nullptr && !rows && py::reinterpret_borrow<py::array>(X).ndim() == 1;
-    py::array_t<T> out = vector ? py::array_t<T>(width) : py::array_t<T>({selection.count, width});
-    const Matrix<T> view{out.mutable_data(), selection.count, width, width};
+    py::array out = vector ? new_array<T>({width}) : new_array<T>({selection.count, width});
+    const Matrix<T> view{static_cast<T*>(out.mutable_data()), selection.count, width, width};
     without_gil(network.row_cycles(inputs) * static_cast<double>(selection.count),
                 [&] { network.predict(inputs, selection, view, control); });
     return out;
+}
+
+// pybind11's dispatch takes longer than a small network's row, so this one is a bare C function.
+// Its `self` is a capsule that points to the network and owns the network's Python object.
+PyObject* predict_directly(PyObject* capsule, PyObject* X) {
+    try {
+        const auto& network =
+            *static_cast<const AnyNetwork*>(PyCapsule_GetPointer(capsule, nullptr));
+        return network.visit([&](const auto& held) { return predict(held, X, {}, 0); })
+            .release()
+            .ptr();
+    } catch (const std::exception&) {
+        py::detail::try_translate_exceptions();
+        return nullptr;
+    }
+}
+
+py::object predictor(const py::object& self) {
+    static PyMethodDef method{"predict", predict_directly, METH_O, nullptr};
+    const py::capsule capsule(&self.cast<const AnyNetwork&>(), nullptr,
+                              [](PyObject* dying) { Py_XDECREF(PyCapsule_GetContext(dying)); });
+    PyCapsule_SetContext(capsule.ptr(), self.inc_ref().ptr());
+    return py::reinterpret_steal<py::object>(PyCFunction_New(&method, capsule.ptr()));
 }
 
 }  // namespace
@@ -76,6 +99,7 @@ void register_network(py::module_& module) {
                 });
             },
             "index"_a, "pruned"_a)
+        .def("predictor", &predictor)
         .def(
             "predict",
             [](const AnyNetwork& self, const py::handle& X, const std::optional<RowNumbers>& rows,
