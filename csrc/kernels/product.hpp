@@ -10,7 +10,7 @@ namespace {
 
 enum class Tiles : std::uint8_t { dense, sparse, twins };
 
-constexpr Index kBandBytes = Index{1} << 20;
+constexpr Index kBandElements = Scratch<float>::kPairs;
 constexpr Index kDenseDepth = 128;
 // Skipping pays below this density for each vector of a tile's width.
 constexpr float kSparseBreakEven = 0.085F;
@@ -50,9 +50,8 @@ class BlockedProduct {
 
     void run() {
         const Index rows = product_.sums.out.rows;
-        const Index row_bytes =
-            ceil_div(depth_, Arithmetic::kPacking) * static_cast<Index>(sizeof(T));
-        const Index bands = rows > kLine<T> ? ceil_div(rows, band_limit(row_bytes)) : 1;
+
+        const Index bands = rows > kLine<T> ? ceil_div(rows, band_limit()) : 1;
         for (Index band = 0; band < bands; ++band) run_band(split(rows, bands, band, kLine<T>));
     }
 
@@ -60,10 +59,10 @@ class BlockedProduct {
     static constexpr Index kDeepest = Scratch<T>::kPairs / kLine<T> * Arithmetic::kPacking;
 
   private:
-    static Index band_limit(Index row_bytes) {
-        const Index padded = ceil_div(row_bytes, kLineBytes) * kLineBytes;
+    [[nodiscard]] Index band_limit() const {
+        const Index padded = ceil_div(depth_, Arithmetic::kPacking * kLine<T>) * kLine<T>;
         return most(kLine<T>,
-                    least(Scratch<T>::kBandRows, kBandBytes / padded) / kLine<T> * kLine<T>);
+                    least(Scratch<T>::kBandRows, kBandElements / padded) / kLine<T> * kLine<T>);
     }
 
     void run_band(Range rows) {
