@@ -7,7 +7,9 @@ SANITIZE ?=
 
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
-DEBIAN_PACKAGES := dataset-fashion-mnist doctest-dev libomp-dev
+# Ninja cannot join make's job server, and says so as an error.
+unexport MAKEFLAGS
+DEBIAN_PACKAGES := dataset-fashion-mnist doctest-dev
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 CPP_FILES := $(shell find csrc tests -name '*.cpp' -o -name '*.hpp' -o -name '*.h')
 
@@ -29,12 +31,14 @@ test-python: .venv/.package .venv/.test
 
 lint: lint-cpp lint-python
 
+# clang-tidy comes without omp.h, so it borrows the compiler's.
 lint-cpp: .venv/.lint
 	$(BIN)/clang-format --dry-run --Werror $(CPP_FILES)
 	$(BIN)/cmake -S . -B build/tidy -G Ninja -DPYMPL_TESTS=ON -DCMAKE_EXPORT_COMPILE_COMMANDS=ON \
 		-Dpybind11_DIR="$$($(BIN)/python -m pybind11 --cmakedir)"
 	printf '%s\n' $(filter %.cpp,$(CPP_FILES)) | \
-		xargs -n 1 -P "$$(getconf _NPROCESSORS_ONLN)" $(BIN)/clang-tidy -p build/tidy --quiet
+		xargs -n 1 -P "$$(getconf _NPROCESSORS_ONLN)" $(BIN)/clang-tidy -p build/tidy --quiet \
+		--extra-arg=-idirafter"$$($(CXX) -print-file-name=include)"
 
 lint-python: .venv/.package .venv/.lint
 	$(BIN)/ruff check
