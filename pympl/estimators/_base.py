@@ -165,7 +165,7 @@ class BaseMLP(BaseEstimator):  # type: ignore[misc]
             raise ValueError("partial_fit does not support early_stopping=True: it runs one epoch")
         before = vars(self).copy()
         try:
-            vars(self).update(learned)
+            self.__dict__.update(learned)
             trainer, train, validation, rng = self._prepare(given, given_validation, incremental)
         except BaseException:
             # Refused data must not cost the model that was there.
@@ -199,7 +199,8 @@ class BaseMLP(BaseEstimator):  # type: ignore[misc]
         train, n_outputs = self._read(*given, reset, incremental)
         validation = None if given_validation is None else self._read_validation(*given_validation)
         splits = self.early_stopping and validation is None and self.solver != "lbfgs"
-        rng = check_random_state(self.random_state) if reset or splits else self.random_state
+        # Seeding is slow, so it is left to the shuffle where nothing else draws.
+        rng: Any = check_random_state(self.random_state) if reset or splits else self.random_state
         if reset:
             self._initialize(train.features.values, n_outputs, rng)
         network = self._fitted_network()
@@ -235,7 +236,7 @@ class BaseMLP(BaseEstimator):  # type: ignore[misc]
         self._name_features()
         self.n_iter_, self.t_, self.n_layers_, self.n_outputs_ = 0, 0, len(sizes), n_outputs
         for name in CURVES:
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
 
     def _name_features(self) -> None:
         if hasattr(self, "feature_names_in_"):

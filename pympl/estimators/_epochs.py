@@ -129,7 +129,7 @@ class Epochs(Callback):
             )
         if (trainer.batch_size, trainer.shuffle) != (size, False):
             trainer.batch_size, trainer.shuffle = size, False
-        fitted = vars(estimator)
+        fitted = estimator.__dict__
         if "_stale_epochs" not in fitted:
             start = dict.fromkeys(CURVES) | {"loss_curve_": [], "_stale_epochs": 0, "t_": 0}
             fitted.update(start | fitted)

@@ -142,7 +142,7 @@ class Network:
         if not all(np.isfinite(array).all() for array in written.values()):
             raise ValueError("coefs_ or intercepts_ holds NaN or infinity")
         model = self._model
-        if model is not None and (sizes, dtype) == (_sizes(model), model.dtype):
+        if model is not None and (sizes, dtype) == (_sizes(model), model.dtype.name):
             keys = _keys(model)
             model._write({keys[place]: array for place, array in written.items()})
         else:

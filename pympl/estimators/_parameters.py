@@ -81,7 +81,7 @@ def _verbose(name: str, value: Any) -> None:
 
 
 def _random_state(name: str, value: Any) -> None:
-    if value is not None and not isinstance(value, np.random.RandomState):
+    if value is not None and not isinstance(value, bool | np.random.RandomState):
         _checks.integer(name, value, 0, 2**32 - 1)
 
 

@@ -195,9 +195,11 @@ class MLPClassifier(ClassifierMixin, BaseMLP):  # type: ignore[misc]
             raise ValueError(f"{name} has shape {y.shape}, unlike the y that started the model")
         if y.ndim == 2:
             y = read_array(y, name)
-            labels: Array = y == 1
-            if (labels != y).any():
+            labels: Array = y > 0
+            if (labels * y.max() != y).any():
                 raise ValueError(f"{name} has several columns, so it must hold 0 and 1 alone")
+            if y.shape[1] > len(classes):
+                raise ValueError(f"{name} has {y.shape[1]} labels, but the classes are {classes}")
             return labels
         try:
             numbers: Array = classes.searchsorted(y)

@@ -85,7 +85,8 @@ class _LinearModel(BaseEstimator):  # type: ignore[misc]
         """A one-layer network with the present `coef_` and `intercept_`, for export."""
         check_is_fitted(self)
         coef = np.atleast_2d(self.coef_)
-        model = Sequential([Dense(*coef.shape[::-1], init="zeros")], float_type(coef), seed=0)
+        layer = Dense(coef.shape[1], len(coef), init="zeros")
+        model = Sequential([layer], float_type(coef), seed=0)
         model.load_state_dict({"0.weight": coef, "0.bias": np.resize(self.intercept_, len(coef))})
         if hasattr(self, "feature_names_in_"):
             model.feature_names = tuple(self.feature_names_in_)
@@ -111,7 +112,7 @@ class LinearRegression(RegressorMixin, _LinearModel):  # type: ignore[misc]
     Parameters
     ----------
     fit_intercept : bool, default True
-    max_iter : int, default 10000
+    max_iter : int, default 50000
         The most steps.
     tol : float, default 1e-8
         Stop once no entry of the standardized problem's gradient is larger.
@@ -128,7 +129,7 @@ class LinearRegression(RegressorMixin, _LinearModel):  # type: ignore[misc]
     """
 
     fit_intercept: bool = True
-    max_iter: int = 10_000
+    max_iter: int = 50_000
     tol: float = 1e-8
     n_threads: int | None = None
 

@@ -198,6 +198,17 @@ def test_a_refused_fit_names_the_cause_and_keeps_the_model(changes, call, messag
     assert_array_equal(estimator.set_params(**parameters).predict(X), expected)
 
 
+def test_several_labels_need_a_zero_for_absence(classes):
+    X, present = classes[0], classes[0][:, :3] > 0
+    curves = [MLPClassifier(**SMALL).fit(X, mark * present).loss_curve_ for mark in (1, 255)]
+    assert curves[0] == curves[1]
+    for coded in (2 * present - 1, present + 1):
+        with pytest.raises(ValueError, match="0 and 1"):
+            MLPClassifier().fit(X, coded)
+    with pytest.raises(ValueError, match="3 labels"):
+        MLPClassifier().partial_fit(X, present, classes=[0, 1])
+
+
 def test_partial_fit_checks_the_classes(classes):
     X, y = classes
     estimator = MLPClassifier(warm_start=True)

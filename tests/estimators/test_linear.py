@@ -32,6 +32,12 @@ def test_regression_on_wild_scales_constants_and_several_targets(values):
     assert_allclose(ours.predict(X), X @ coef.T + [3, 5e8], 1e-8)
 
 
+def test_regression_converges_on_strongly_correlated_columns():
+    X, y = datasets.load_breast_cancer(return_X_y=True)
+    exact = linear_model.LinearRegression().fit(X, y)
+    assert_allclose(LinearRegression().fit(X, y).predict(X), exact.predict(X), atol=1e-4)
+
+
 def test_regression_warns_when_it_runs_out_of_steps(values):
     with pytest.warns(ConvergenceWarning, match="max_iter"):
         assert LinearRegression(max_iter=3).fit(*values).n_iter_ == 3
