@@ -182,7 +182,8 @@ class DenseOp final : public Op<T> {
                              Range columns, const Sums<T>& sums) const {
         const Matrix<T> all = weights(pass);
         const Matrix<T> b = transposed ? all.slice(columns) : all.block({0, all.rows}, columns);
-        const bool narrow = transposed && all.rows <= pass.kernels.narrow_limit;
+        const bool narrow =
+            transposed && is_narrow(all.rows, all.columns, pass.kernels.narrow_limit);
         (narrow ? pass.kernels.multiply_narrow : product_kernel(pass))(
             {a, false, b, transposed, sums}, pass.scratch);
     }

@@ -26,6 +26,11 @@ struct Tensor {
     }
 };
 
+// Whether sums along the depth beat sums across `width`: each pays for a reduction at its end.
+inline bool is_narrow(Index width, Index depth, Index narrow_limit) {
+    return width <= narrow_limit && depth >= 2 * width + narrow_limit;
+}
+
 template <class T>
 class Parameters {
   public:
@@ -80,8 +85,7 @@ class Parameters {
                 require(index >= 0 && index < std::ssize(tensors), "there is no such tensor");
             if (!layer.kind.starts_with("dense") || layer.tensors.empty()) continue;
             Tensor& weight = tensors[layer.tensors[0]];
-            weight.transposed =
-                weight.shape.rows > narrow_limit || weight.shape.rows >= weight.shape.columns;
+            weight.transposed = !is_narrow(weight.shape.rows, weight.shape.columns, narrow_limit);
         }
         return tensors;
     }

@@ -67,9 +67,9 @@ bool all_finite(const Matrix<T>& matrix) {
 template <class T, class Term>
 PYMPL_INLINE void sum_columns(T* out, Matrix<T> a, Matrix<T> b, bool resume, Term term) {
     // A few rows at a time, so that memory is read along the rows.
-    constexpr Index kRows = 8;
-    for (Index top = 0; top < a.rows; top += kRows) {
-        const Index bottom = least(top + kRows, a.rows);
+    const Index run = a.columns <= kLanes<T> ? a.rows : 8;
+    for (Index top = 0; top < a.rows; top += run) {
+        const Index bottom = least(top + run, a.rows);
         for_each_vector<T>(a.columns, [&](Index j, auto lanes) PYMPL_LAMBDA {
             Vec<T> sum = resume || top > 0 ? lanes.load(out + j) : Vec<T>{};
             for (Index i = top; i < bottom; ++i) {
