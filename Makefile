@@ -4,6 +4,8 @@ PYTHON ?= python3
 PACKAGE ?= --editable .
 # Sanitizers for the C++ tests, such as address,undefined.
 SANITIZE ?=
+# Which portability checks to run, if not all.
+CHECKS ?=
 
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
@@ -13,7 +15,7 @@ DEBIAN_PACKAGES := dataset-fashion-mnist doctest-dev
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 CPP_FILES := $(shell find csrc tests -name '*.cpp' -o -name '*.hpp' -o -name '*.h')
 
-.PHONY: demo test test-cpp test-python lint lint-cpp lint-python
+.PHONY: demo test test-cpp test-python lint lint-cpp lint-python portability
 
 demo: .venv/.package
 	$(BIN)/python examples/digits.py
@@ -28,6 +30,9 @@ test-cpp: .venv/.test
 
 test-python: .venv/.package .venv/.test
 	$(BIN)/pytest
+
+portability: .venv/.tools
+	.ci/portability $(CHECKS)
 
 lint: lint-cpp lint-python
 
@@ -60,6 +65,10 @@ lint-python: .venv/.package .venv/.lint
 	! command -v apt-get >/dev/null || dpkg -s $(DEBIAN_PACKAGES) >/dev/null 2>&1 || \
 		$(SUDO) sh -c 'apt-get update -qq && apt-get install -qq -y $(DEBIAN_PACKAGES)'
 	$(BIN)/pip install --quiet --group test
+	touch $@
+
+.venv/.tools: | .venv/.pip
+	$(BIN)/pip install --quiet cmake ninja
 	touch $@
 
 .venv/.lint: .venv/.test

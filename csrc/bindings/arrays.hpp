@@ -77,7 +77,7 @@ inline Selection selection_of(const std::optional<RowNumbers>& rows, Index avail
 // Uninitialised. pybind11's constructors allocate twice more, which one row would notice.
 template <class T>
 py::array new_array(std::initializer_list<Py_intptr_t> shape) {
-    auto& numpy = py::detail::npy_api::get();
+    const auto& numpy = py::detail::npy_api::get();
     PyObject* array = numpy.PyArray_NewFromDescr_(
         numpy.PyArray_Type_, py::dtype::of<T>().release().ptr(), static_cast<int>(shape.size()),
         shape.begin(), nullptr, nullptr, 0, nullptr);

@@ -27,7 +27,7 @@ auto parked_at_exit(const Body& body) {
 // the interpreter, which may be gone.
 class GilScope {
   public:
-    explicit GilScope(bool held) : held_before_(released_ == nullptr) { hold(held); }
+    explicit GilScope(bool held) { hold(held); }
     ~GilScope() { hold(held_before_); }
     GilScope(const GilScope&) = delete;
     GilScope& operator=(const GilScope&) = delete;
@@ -40,7 +40,7 @@ class GilScope {
     }
 
     static inline thread_local PyThreadState* released_ = nullptr;
-    bool held_before_;
+    bool held_before_ = released_ == nullptr;
 };
 
 // Calls Python code, which may give up the GIL and ask for it again at any point.

@@ -11,8 +11,8 @@ class Augmenter {
   public:
     Augmenter(std::vector<Augmentation> stages, Index inputs) : stages_(std::move(stages)) {
         // A partner row is loaded unaltered, so mixing comes first.
-        std::ranges::stable_partition(
-            stages_, [](const auto& stage) { return stage.kind == Augmentation::Kind::mixup; });
+        std::ranges::stable_sort(
+            stages_, {}, [](const auto& stage) { return stage.kind != Augmentation::Kind::mixup; });
         for (const Augmentation& stage : stages_) {
             require(stage.amount >= 0 && stage.amount < 1e9,
                     "an augmentation's amount lies between 0 and 1e9");

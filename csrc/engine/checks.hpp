@@ -52,7 +52,7 @@ class Checker {
             check_values(*labels.weights, name);
         }
         if (head.custom) return;
-        require(labels.targets.has_value(), "y is missing");
+        if (!labels.targets) refuse("y is missing");
         const std::string name = label_ + "y" + task;
         check_shape(*labels.targets, name, rows, head.width, head.kind == LossKind::cross_entropy);
         check_targets(*labels.targets, head, name);

@@ -89,7 +89,7 @@ class DenseOp final : public Op<T> {
         // Two barriers, and the results pass from core to core.
         const Index width = backward ? inputs() : outputs();
         const double meeting =
-            2000 + static_cast<double>(pass.rows * (depth + width) / pass.team.size) / 4;
+            2000 + static_cast<double>(ceil_div(pass.rows * (depth + width), pass.team.size)) / 4;
         return takes_sparse(pass)
                    ? 1
                    : best_column_parts<T>(pass.team.size, pass.rows, depth, width, meeting);

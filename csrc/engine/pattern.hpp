@@ -63,8 +63,7 @@ class Pattern {
                    Index offset, Index stride) {
         std::vector<std::int32_t> order(outputs_);
         std::iota(order.begin(), order.end(), 0);
-        std::stable_sort(order.begin(), order.end(),
-                         [&](auto a, auto b) { return lengths[a] > lengths[b]; });
+        std::ranges::stable_sort(order, [&](auto a, auto b) { return lengths[a] > lengths[b]; });
         for (Index first = 0; first < outputs_ && lengths[order[first]] > 0;
              first += PrunedGroup::kHeight) {
             PrunedGroup group{{}, static_cast<std::int32_t>(terms_.size()), 0};

@@ -66,6 +66,7 @@ bool inherits_runtime() {
 }
 
 // The threads of the parent's OpenMP pool do not exist in a child, and waiting for them hangs.
+// NOLINTNEXTLINE(bugprone-throwing-static-initialization): it must be known from the start.
 std::atomic<bool> forked{inherits_runtime()};
 [[maybe_unused]] const int fork_handler = pthread_atfork(nullptr, nullptr, [] { forked = true; });
 
@@ -139,7 +140,7 @@ class Governor {
     double mean_ = 0;
 };
 
-Governor governor;
+constinit Governor governor;
 #endif
 
 }  // namespace

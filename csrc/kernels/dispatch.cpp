@@ -32,7 +32,7 @@ std::vector<InstructionSet> detect() {
 
 const InstructionSet& choose() {
     const auto& sets = available_instruction_sets();
-    const char* variable = std::getenv("PYMPL_ISA");
+    const char* variable = std::getenv("PYMPL_ISA");  // NOLINT(concurrency-mt-unsafe): read once
     const std::string wanted = variable == nullptr ? "" : variable;
     std::string names;
     for (const InstructionSet& set : sets) {

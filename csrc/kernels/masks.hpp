@@ -92,7 +92,7 @@ inline bool match_twins(std::uint16_t* twins, const std::uint64_t* masks, Index 
         if (i >= 32) continue;
         for (const std::uint64_t* word = masks; word < masks + words * rows; word += rows) {
             needed += __builtin_popcountll(word[row]) + __builtin_popcountll(word[twin]);
-            computed += 2 * __builtin_popcountll(word[row] | word[twin]);
+            computed += Index{2} * __builtin_popcountll(word[row] | word[twin]);
         }
         if ((i == 30 || i + 3 >= rows) &&
             static_cast<float>(computed) > kBreakEven * static_cast<float>(needed))

@@ -17,7 +17,7 @@ constexpr T kRounder = static_cast<T>(Word<T>{3} << (kMantissaBits<T> - 1));
 constexpr double kLn2 = 0.693147180559945309417;
 constexpr double kPi = 3.14159265358979323846;
 
-consteval double inverse_factorial(int n) { return n == 0 ? 1.0 : inverse_factorial(n - 1) / n; }
+constexpr double inverse_factorial(int n) { return n == 0 ? 1.0 : inverse_factorial(n - 1) / n; }
 
 enum class Terms : std::uint8_t { factorials, reciprocals };
 

@@ -22,10 +22,12 @@ bool update_by(const Trainable<T> block, const Matrix<T> gradient, const Update<
         const Vec<T> w = lanes.load(block.weights.data + at);
         const Vec<T> g =
             fma(splat(rule.l2), w, lanes.load(gradient.row(i) + j) * rule.gradient_scale);
+        // NOLINTBEGIN(misc-const-correctness): each rule assigns only some of these.
         Vec<T> direction = g;
         Vec<T> first{};
         Vec<T> second{};
         Vec<T> divisor = splat<T>(1);
+        // NOLINTEND(misc-const-correctness)
         if constexpr (Kind == UpdateKind::momentum) {
             first = fma(splat(rule.momentum), lanes.load(block.first.data + at), g);
             direction = rule.nesterov ? fma(splat(rule.momentum), first, g) : first;

@@ -34,6 +34,10 @@ class Random {
     Index count_ = 0;
 };
 
+inline bool same_bytes(const void* a, const void* b, std::size_t count) {
+    return std::memcmp(a, b, count) == 0;
+}
+
 // Starts as NaN. The memory ends with the last row, so that a sanitizer sees any access beyond it.
 template <class T>
 class Grid : public Matrix<T> {
@@ -67,7 +71,7 @@ class Grid : public Matrix<T> {
     [[nodiscard]] bool gaps_untouched() const {
         for (Index i = 0; i + 1 < this->rows; ++i) {
             for (Index j = room_; j < this->stride; ++j) {
-                if (std::memcmp(this->row(i) + j, &kNan<T>, sizeof(T)) != 0) return false;
+                if (!same_bytes(this->row(i) + j, &kNan<T>, sizeof(T))) return false;
             }
         }
         return true;
@@ -111,14 +115,6 @@ void check_matrix(const char* what, const Grid<T>& actual, const Reference& refe
             return;
         }
     }
-}
-
-template <class T>
-bool same_bits(const Matrix<T>& a, const Matrix<T>& b) {
-    for (Index i = 0; i < a.rows; ++i) {
-        if (std::memcmp(a.row(i), b.row(i), a.columns * sizeof(T)) != 0) return false;
-    }
-    return true;
 }
 
 template <class T, class Body>

@@ -116,8 +116,7 @@ void for_each_problem(const Kernels<T>& kernels, const Body& body) {
     for (const Size size : product_sizes()) {
         for (const double density : {1.0, 0.1}) {
             INFO("m, k, n = ", size.m, ", ", size.k, ", ", size.n, " at density ", density);
-            Problem<T> problem(size, density, kernels.lanes);
-            body(problem);
+            body(Problem<T>(size, density, kernels.lanes));
         }
     }
     // Long rows with nearly the same zeros go in twins, and an odd one is left over.
@@ -164,7 +163,7 @@ TEST_CASE_TEMPLATE("a product has the bits of the plain loop, zeros or not", T, 
 
 TEST_CASE_TEMPLATE("a product really skips zeros", T, float, double) {
     for_each_set<T>([](const Kernels<T>& kernels) {
-        Problem<T> problem({64, 192, 128}, 0.1, kernels.lanes);
+        const Problem<T> problem({64, 192, 128}, 0.1, kernels.lanes);
         for (Index i = 0; i < problem.a.rows; ++i) problem.a.row(i)[70] = i % 2 == 0 ? 0.0 : -0.0;
         const Grid<T> expected = problem.ascending(fuses(kernels));
         std::fill_n(problem.b.row(70), problem.b.columns, kNan<T>);
@@ -225,7 +224,7 @@ float to_bfloat16(double value) {
 TEST_CASE("bfloat16 products round their operands and nothing else") {
     for_each_set<float>([](const Kernels<float>& kernels) {
         if (kernels.multiply_bfloat16 == nullptr) return;
-        for_each_problem(kernels, [&](Problem<float>& problem) {
+        for_each_problem(kernels, [&](Problem<float> problem) {
             const Grid<float> whole = problem.solve(kernels.multiply_bfloat16, false, false);
             check_every_layout(problem, kernels.multiply_bfloat16, whole);
 
