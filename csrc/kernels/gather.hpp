@@ -29,9 +29,16 @@ PYMPL_INLINE T read(const std::byte* from) {
 }
 
 template <class T, class Stored>
-void gather_from(const Matrix<T> out, const Source source, const Index* rows) {
+void gather_from(const Matrix<T>& matrix, const Source& array, const Index* rows) {
+    const Matrix<T> out = matrix;
+    const Source source = array;
     constexpr auto kSize = static_cast<Index>(sizeof(Stored));
-    const bool contiguous = source.column_bytes == kSize && out.columns > 1;
+    const bool contiguous = source.column_bytes == kSize;
+    if (out.columns == 1) {
+        for (Index i = 0; i < out.rows; ++i)
+            *out.row(i) = read<T, Stored>(source.data + rows[i] * source.row_bytes);
+        return;
+    }
     // Shuffled rows defeat the hardware's prefetching.
     const Index row_bytes = least(out.columns * kSize, 4096);
     const Index lead = 1 + 2048 / (row_bytes + kLineBytes);

@@ -85,7 +85,8 @@ PYMPL_INLINE void dense_tile(const Panel<T>& panel, Index top) {
 }
 
 template <class Arithmetic, int Vectors, class T>
-[[gnu::noinline]] void dense_panel(const Panel<T> panel, const Lookahead<T> ahead) {
+[[gnu::noinline]] void dense_panel(const Panel<T>& shared, const Lookahead<T>& ahead) {
+    const Panel<T> panel = shared;
     constexpr int kRows = dense_rows(Vectors);
     Index top = 0;
     for (; top + kRows <= panel.rows; top += kRows) {
@@ -137,8 +138,9 @@ PYMPL_INLINE void masked_tile(const Panel<T>& panel, const std::uint64_t* masks,
 }
 
 template <class Arithmetic, int Vectors, class T>
-[[gnu::noinline]] void sparse_panel(const Panel<T> panel, const std::uint64_t* masks,
-                                    const Lookahead<T> ahead) {
+[[gnu::noinline]] void sparse_panel(const Panel<T>& shared, const std::uint64_t* masks,
+                                    const Lookahead<T>& ahead) {
+    const Panel<T> panel = shared;
     for (Index i = 0; i < panel.rows; ++i) {
         ahead.fetch(i);
         masked_tile<Arithmetic, Vectors>(panel, masks, i);
@@ -148,8 +150,9 @@ template <class Arithmetic, int Vectors, class T>
 // Two rows at a time, as `twins` lists them. They share each load of b, which is what limits a
 // lone row, and pay with the terms that only one of them has.
 template <class Arithmetic, int Vectors, class T>
-[[gnu::noinline]] void twin_panel(const Panel<T> panel, const std::uint64_t* masks,
-                                  const std::uint16_t* twins, const Lookahead<T> ahead) {
+[[gnu::noinline]] void twin_panel(const Panel<T>& shared, const std::uint64_t* masks,
+                                  const std::uint16_t* twins, const Lookahead<T>& ahead) {
+    const Panel<T> panel = shared;
     for (Index i = 0; i < panel.rows; i += 2) {
         ahead.fetch(i);
         ahead.fetch(least(i + 1, panel.rows - 1));

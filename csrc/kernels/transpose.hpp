@@ -20,7 +20,9 @@ PYMPL_INLINE void transpose_registers(V* rows) {
 
 // `in` is at most a square. `out` may have longer rows than `in` has columns: they end in zeros.
 template <class T>
-[[gnu::noinline]] void transpose_edge(Matrix<T> out, Matrix<T> in) {
+[[gnu::noinline]] void transpose_edge(const Matrix<T>& to, const Matrix<T>& from) {
+    const Matrix<T> out = to;
+    const Matrix<T> in = from;
     Vec<T> square[kLanes<T>];
     PYMPL_UNROLL
     for (int i = 0; i < kLanes<T>; ++i) {
