@@ -6,7 +6,7 @@ from _script import arguments, finish, panels
 import pympl
 
 args = arguments(__doc__)
-n_rows, width, epochs = (500, 64, 3) if args.quick else (60_000, 1024, 10)
+n_rows, width, epochs = (500, 64, 3) if args.quick else (60_000, 1024, 16)
 X, y, X_test, y_test = pympl.datasets.fashion_mnist()
 
 

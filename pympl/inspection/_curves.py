@@ -147,16 +147,17 @@ class Judge:
             return Finding("still_improving", f"{self.history.epochs} epochs show no plateau yet")
         if self.stopped_at is not None and self.stopped_at < 0.9 * self.history.epochs - 1:
             return None
-        curve = self.val if self.val and len(self.val.values) > 2 else self.train
-        for tried in (curve, self.train) if falls_short else (curve,):
-            fall = tried.late_fall()
-            large = fall > max(0.03 * self._level(tried.last), 0.01 * self.span)
+        train = self.train
+        curve = self.val if self.val and len(self.val.values) > 2 else train
+        least = max(0.03 * self._level(curve.last), 0.01 * self.span, 3 * curve.noise)
+        if curve.late_fall() <= least or train.late_fall() <= 3 * train.noise:
             # With a very low rate the loss falls little, but as fast as it ever did.
-            steady = falls_short and fall > max(0.1 * (tried.first - tried.last), 1e-4 * self.span)
-            if (large or steady) and fall > 3 * tried.noise:
-                evidence = f"{tried.name} fell by {fall:.2g} to {tried.last:.3g}"
-                return Finding("still_improving", f"{evidence} in the last fifth of the run")
-        return None
+            curve, late = train, np.diff(train.values[-2 * train.window - 1 :])
+            least = max(0.1 * (train.first - train.last), 1e-4 * self.span)
+            if not (falls_short and train.late_fall() > least and np.mean(late < 0) > 0.9):
+                return None
+        evidence = f"{curve.name} fell by {curve.late_fall():.2g} to {curve.last:.3g}"
+        return Finding("still_improving", f"{evidence} in the last fifth of the run")
 
     def _shortfall(self) -> str:
         """The evidence that the model fits its training rows poorly, if there is any."""

@@ -28,8 +28,8 @@ class GradientCheck:
     Attributes
     ----------
     errors : dict of str to float
-        For each parameter, the largest difference over the largest gradient, beyond the rounding
-        of J. NaN if every value that was tried lay on a kink.
+        For each parameter, the largest difference over the largest gradient.
+        NaN if every value that was tried lay on a kink.
     kinks : int
         The values left out because J has no derivative there, as at ReLU's z = 0.
     tolerance : float
@@ -132,8 +132,9 @@ def _error(
     for step in _STEPS:
         right, left = (moved(step) - center) / step, (center - moved(-step)) / step
         central, noise = (right + left) / 2, _ROUNDING * abs(center) / step
-        difference = max(0.0, abs(slope - central) - noise)
-        error = difference and difference / max(scale, abs(central))
+        difference = abs(slope - central)
+        # A gradient that is tiny beside J cannot be measured more finely than J's rounding.
+        error = difference and difference / (max(scale, abs(central)) + noise / tolerance)
         if not math.isfinite(central + slope):
             return math.inf
         # Where the two sides agree, the difference is no fault of the step.

@@ -169,8 +169,9 @@ class Copies:
         cores = recipe.trainer.threads or _core.default_threads()
         workers = min(_workers(n_jobs, cores), count)
         recipe.threads = max(1, cores // workers)
+        at_once = max(1, count // (16 * workers))
         # The engine releases the GIL, so threads serve unless the user has chosen a backend.
-        parallel = Parallel(workers, prefer="threads", return_as="generator")
+        parallel = Parallel(workers, prefer="threads", return_as="generator", batch_size=at_once)
         outcomes = []
         with progress_bar(wants_bar(progress), 0, count, recipe.unit) as report:
             calls = (delayed(recipe.fit)(*job, *self._arrays) for job in enumerate(jobs))

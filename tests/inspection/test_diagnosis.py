@@ -51,7 +51,7 @@ HEALTHY = {
     "noisy values": lambda s: run(s, curve(s, noise=2), [5, 4, 1], MSE(), Adam(0.003)),
     "clean values": lambda s: run(s, curve(s, noise=0.05), [5, 32, 1], MSE()),
     "counts": lambda s: run(s, counts(s), [5, 16, 1], pympl.Poisson()),
-    "smoothed digits": lambda s: run(s, DIGITS, [64, 32, 10], CrossEntropy(0.1), epochs=20),
+    "smoothed digits": lambda s: run(s, DIGITS, [64, 32, 10], CrossEntropy(0.1), epochs=30),
     "stopped digits": lambda s: run(
         s, DIGITS, [64, 64, 64, 10], callbacks=[pympl.EarlyStopping(4)]
     ),

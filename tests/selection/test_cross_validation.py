@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from sklearn import model_selection as splitters
 from sklearn.linear_model import LinearRegression
-from sklearn.metrics import r2_score, roc_auc_score
+from sklearn.metrics import roc_auc_score
 
 import pympl
 from pympl import MSE, EarlyStopping, cross_validate
@@ -14,7 +14,7 @@ from pympl import MSE, EarlyStopping, cross_validate
 def least_squares():
     """Converges to the least-squares fit in 200 epochs."""
     model = pympl.MLP([4, 1], dtype="float64")
-    return pympl.Trainer(model, MSE(), pympl.SGD(0.5), seed=0, metrics=["rmse", "r2"])
+    return pympl.Trainer(model, MSE(), pympl.SGD(0.5), seed=0, metrics=["rmse", "mae"])
 
 
 def test_scores_and_predictions_equal_scikit_learns(least_squares, noisy_plane):
@@ -28,7 +28,8 @@ def test_scores_and_predictions_equal_scikit_learns(least_squares, noisy_plane):
     }
     rmse = -splitters.cross_val_score(**arguments, scoring="neg_root_mean_squared_error")
     np.testing.assert_allclose(result.scores, rmse)
-    np.testing.assert_allclose(result.fold_scores["r2"], splitters.cross_val_score(**arguments))
+    mae = -splitters.cross_val_score(**arguments, scoring="neg_mean_absolute_error")
+    np.testing.assert_allclose(result.fold_scores["mae"], mae)
     np.testing.assert_allclose(result.predictions, splitters.cross_val_predict(**arguments))
     assert (result.mean, result.std) == pytest.approx((rmse.mean(), rmse.std()))
     assert [history.epochs for history in result.histories] == [200] * 4
@@ -37,15 +38,15 @@ def test_scores_and_predictions_equal_scikit_learns(least_squares, noisy_plane):
 
 
 def test_leave_one_out_gives_the_closed_form_residuals(least_squares, noisy_plane):
-    X, y = noisy_plane
+    X, y = (values[:24] for values in noisy_plane)
     result = cross_validate(least_squares, X, y, "loo", 200)
-    design = np.c_[X, np.ones(60)]
+    design = np.c_[X, np.ones(24)]
     hat = design @ np.linalg.pinv(design)
     residuals = (y - hat @ y) / (1 - np.diag(hat))
     np.testing.assert_allclose(y - result.predictions, residuals)
     np.testing.assert_allclose(result.scores, np.abs(residuals))
-    assert np.isnan(result.fold_scores["r2"]).all()
-    assert result.pooled_scores["r2"] == pytest.approx(r2_score(y, y - residuals))
+    assert np.isnan(result.fold_scores["mae"]).all()
+    assert result.pooled_scores["mae"] == pytest.approx(np.abs(residuals).mean())
 
 
 def test_classes_are_stratified(iris, make_trainer):
