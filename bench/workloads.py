@@ -71,7 +71,11 @@ class Workload:
 
     def model(self) -> pympl.Sequential:
         """A fresh network. Its weights are the same each time, and every peer starts from them."""
-        return pympl.MLP(list(self.sizes), self.activation, self.dropout, self.dtype, seed=0)
+        model = pympl.MLP(list(self.sizes), self.activation, self.dropout, self.dtype, seed=0)
+        if self.loss == "poisson":
+            # The loss takes e to the outputs, and plain SGD diverges on large ones.
+            model.parameters()[f"{len(model) - 1}.weight"][...] *= 0.01
+        return model
 
     def data(self) -> tuple[Array, Array]:
         """Inputs and targets for one epoch."""
