@@ -165,7 +165,7 @@ def _read_objects(array: Array, name: str) -> Array:
 
 def _read_sparse(X: Any) -> Features:
     def view(matrix: Any) -> Features:
-        if np.shape(matrix.indptr) != (matrix.shape[0] + 1,):
+        if np.shape(matrix.indptr) != (matrix.shape[0] + 1,) or hasattr(matrix.indptr, "mask"):
             raise ValueError("the CSR matrix is malformed: its indptr does not fit its rows")
         data = read_array(matrix.data, "X")
         return Features(matrix, _core.Csr(data, matrix.indices, matrix.indptr, matrix.shape[1]))

@@ -160,7 +160,7 @@ def use_the_api(s):
         attempt(model.load_state_dict, model.state_dict())
         attempt(setattr, trainer, pick("lr", "batch_size", "threads"), 2)
 
-    callbacks = [make(pympl.Prune, 0.5, pick("weight", "unit")), pympl.EarlyStopping(1), meddle]
+    callbacks = [make(pympl.Prune, 0.9, pick("weight", "unit")), pympl.EarlyStopping(1), meddle]
     s.rate = 0.15
     calls = [
         (trainer.fit, X, y, 2, pick(None, 0.3, (X, y)), weight, s.random.sample(callbacks, 2)),
@@ -225,8 +225,11 @@ def use_the_engine(s):
     n, rows = s.width(), pick(1, 2, 9, 70, 300, 1100)
     layers, tensors, n_out = engine_layers(s, n)
     network = make(_core.Network, n, layers, tensors, pick("float32", "float64"))
+    density = pick(1, 1, 0.1, 0.01)
     for number, shape in enumerate(tensors):
-        network.tensor(number)[...] = s.matrix(*shape) / 4
+        network.tensor(number)[...] = s.matrix(*shape) / 4 * (s.rng.random(shape) < density)
+        if density < 1:
+            attempt(network.set_pruned, number, True)
     kinds = ["mse", "mae", "huber", "poisson", "cross_entropy", "binary_cross_entropy", "custom"]
     heads, targets, weights = [], [], []
     for width in [1, n_out - 1] if n_out > 1 and pick(0, 1) else [n_out]:
@@ -283,6 +286,7 @@ def use_the_engine(s):
         (learner.trace, data, True),
         (network.predict, X, pick(None, order), 0),
         (network.set_pruned, index, True),
+        (lambda value: network.tensor(index).fill(value), 0.1),
         (pick(network.tensor, learner.gradient, learner.moments), index),
         (setattr, learner, pick("steps", "epochs", "seed"), 2**60 - 1),
         (_core.activate, "elu", targets[0], 1.0),
@@ -309,8 +313,11 @@ def main(target, first_seed, count):
         print(seed, flush=True)
         spoiler.seed(seed)
         with contextlib.suppress(Exception):
-            signal.setitimer(signal.ITIMER_PROF, 0.1, 0.1)
-            {"api": use_the_api, "engine": use_the_engine}[target](spoiler)
+            try:
+                signal.setitimer(signal.ITIMER_PROF, 0.1, 0.1)
+                {"api": use_the_api, "engine": use_the_engine}[target](spoiler)
+            finally:
+                signal.setitimer(signal.ITIMER_PROF, 0)
     signal.setitimer(signal.ITIMER_PROF, 0)
     print(spoiler.worked, spoiler.raised)
 

@@ -7,14 +7,20 @@ from pathlib import Path
 
 import pytest
 
+ENVIRONMENT = {
+    "MALLOC_PERTURB_": "165",  # glibc then fills freed memory, so that a use of it shows.
+    # The stacks of many threads would not fit under the script's cap on memory.
+    "OMP_THREAD_LIMIT": "5",
+    "OPENBLAS_NUM_THREADS": "1",
+}
+
 
 @pytest.mark.parametrize(("target", "count"), [("api", 150), ("engine", 400)])
 def test_spoiled_arguments_raise_or_work(target, count):
     script = Path(__file__).with_name("fuzz.py")
     result = subprocess.run(
         [sys.executable, "-X", "faulthandler", script, target, "0", str(count)],
-        # glibc then fills freed memory, so that a use of it shows.
-        env=os.environ | {"MALLOC_PERTURB_": "165", "OPENBLAS_NUM_THREADS": "1"},
+        env=os.environ | ENVIRONMENT,
         capture_output=True,
         text=True,
         timeout=300,

@@ -89,13 +89,13 @@ def test_in_the_middle_of_a_step_other_threads_may_only_predict(tmp_path):
 
 @pytest.mark.parametrize("by", ["weight", "unit"])
 def test_predicting_while_another_thread_trains_and_prunes(by):
-    trainer, n_predictions = new_trainer(), 0
+    trainer, n_predictions = new_trainer(batch_size=16), 0
     with ThreadPoolExecutor(1) as pool:
         training = pool.submit(trainer.fit, X, Y, 20, callbacks=[pympl.Prune(0.9, by, end=1)])
         while not training.done() or not n_predictions:
-            assert np.isfinite(trainer.model(X[: 1 + n_predictions % 300])).all()
+            assert np.isfinite(trainer.model(X if n_predictions % 2 else X[:5])).all()
             n_predictions += 1
-    alone = new_trainer()
+    alone = new_trainer(batch_size=16)
     assert training.result() == alone.fit(X, Y, 20, callbacks=[pympl.Prune(0.9, by, end=1)])
 
 
@@ -125,7 +125,7 @@ def test_ctrl_c_inside_one_long_epoch_stops_at_a_step_boundary():
     try:
         threading.Thread(target=interrupt, daemon=True).start()
         with pytest.raises(KeyboardInterrupt):
-            trainer.fit(rows, targets, 1)
+            trainer.fit(rows, targets, 1000)
     finally:
         signal.signal(signal.SIGINT, previous)
     assert trainer.history.epochs == 1
