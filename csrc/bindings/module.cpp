@@ -4,9 +4,9 @@ namespace {
 
 namespace py = pybind11;
 
-void explain_bad_alloc(std::exception_ptr error) {  // NOLINT(performance-unnecessary-value-param)
+void explain_bad_alloc(std::exception_ptr error) {
     try {
-        std::rethrow_exception(error);
+        std::rethrow_exception(std::move(error));
     } catch (const std::bad_alloc&) {
         py::set_error(PyExc_MemoryError,
                       "not enough memory for a network, a batch or a result of this size");

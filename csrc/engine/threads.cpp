@@ -140,7 +140,7 @@ class Governor {
     double mean_ = 0;
 };
 
-constinit Governor governor;
+constinit Governor governor;  // NOLINT(bugprone-throwing-static-initialization): constant
 #endif
 
 }  // namespace
