@@ -15,7 +15,7 @@ for activation in ("sigmoid", "relu"):
     pympl.plot_layer_gradients(model, X, y, loss, ax=gradients, label=activation)
     pympl.plot_layer_activations(model, X, ax=activations, label=activation)
 
-    trainer = pympl.Trainer(model, loss, pympl.SGD(0.03), batch_size=32, seed=0)
+    trainer = pympl.Trainer(model, loss, pympl.SGD(0.01), batch_size=32, seed=0)
     history = trainer.fit(X, y, epochs=3 if args.quick else 30, progress=False)
     history.plot(ax=curves, label=activation)
     print(f"With {activation}:\n{pympl.diagnose(history, model, X, y)}")

@@ -172,7 +172,7 @@ class Judge:
                 f"the loss went from {train.first:.3g} to {train.last:.3g}{shown} (noise in the "
                 "targets looks the same: give the model and its data to tell)"
             )
-        if sticks.trial:
+        if sticks.trial and sticks.span > 0:
             ours, theirs = sticks.trial
             if ours - theirs > max(0.3 * (ours - sticks.perfect), sticks.margin * sticks.span):
                 return (

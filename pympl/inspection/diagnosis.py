@@ -89,9 +89,9 @@ def diagnose(
     """
     _checks.instance("history", history, Mapping, "trainer.history")
     history = history if isinstance(history, History) else History(history)
+    if (model is None) != (X is None):
+        raise TypeError("a model and its data go together: call diagnose(history, model, X, y)")
     if model is None:
-        if not (X is y is validation is None):
-            raise TypeError("data need their model: call diagnose(history, model, X, y)")
         return Diagnosis((_broken_run(history) or Judge(history, None, None).verdict(),))
 
     _checks.instance("model", model, Sequential, "trainer.model")

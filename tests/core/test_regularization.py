@@ -187,3 +187,15 @@ def test_a_function_that_changes_nothing_gives_the_engines_epoch(
     for key, values in plain.fit(*blobs, 3, **options).items():
         assert history[key] == pytest.approx(values, 1e-5)
     assert_same_weights(passed.model, plain.model)
+
+
+@pytest.mark.parametrize(("shuffle", "expected"), [(True, [10, 40, 40]), (False, [40, 40, 10])])
+def test_a_shuffled_epoch_ends_on_a_full_batch(shuffle, expected, blobs, classifier):
+    sizes = []
+
+    def count(X, y, rng):
+        sizes.append(len(X))
+        return X, y
+
+    classifier(batch_size=40, shuffle=shuffle, augment=count).fit(*blobs, 1)
+    assert sizes == expected
