@@ -1,7 +1,6 @@
 // The dense layer: three products, and how a team cuts each of them.
 #pragma once
 
-#include <bit>
 #include <limits>
 
 #include "engine/op.hpp"
@@ -68,8 +67,7 @@ inline Index segment_count(const Tensor& weights, Index batch_rows) {
     if (batch_rows > kMostSegmentedRows || weights.rows * weights.columns < 8192) return 1;
     // The partial sums should be small beside the weights.
     const Index worthwhile = weights.rows / (4 * std::max<Index>(batch_rows, 12));
-    return static_cast<Index>(std::bit_floor(
-        static_cast<std::uint64_t>(std::clamp<Index>(worthwhile, 1, kMostSegments))));
+    return power_of_two_within(worthwhile, kMostSegments);
 }
 
 inline Index most_partial_sums(const Tensor& weights) {
@@ -86,8 +84,8 @@ class DenseOp final : public Op<T> {
         if (packed(pass).pattern != nullptr) return 1;
         if (segments(pass) > 1) return pass.team.size;
         const Index depth = backward ? outputs() : inputs();
-        // Two barriers, and the results pass from core to core.
         const Index width = backward ? inputs() : outputs();
+        // Two barriers, and the results pass from core to core.
         const double meeting =
             2000 + static_cast<double>(ceil_div(pass.rows * (depth + width), pass.team.size)) / 4;
         return takes_sparse(pass)
@@ -249,9 +247,10 @@ class DenseOp final : public Op<T> {
                                  sink.updates(use) ? shape_of(stored) : stored, finish);
         if (sink.updates(use)) {
             const Trainable<T> block = sink.optimizer.part_of(use.tensor, own.rows, own.columns);
+            // One thread has a small network's weights at hand already.
             if (pass.team.size > 1 || pass.parameters.size() > 50000)
                 will_write(sums, block.weights, block.first, block.second);
-        } else if (pass.team.barriers != nullptr) {
+        } else if (pass.team.has_company()) {
             will_write(sums, stored);
         }
         const Range all{0, pass.rows};

@@ -6,24 +6,9 @@
 #include "engine/augmenter.hpp"
 #include "engine/network.hpp"
 #include "engine/objective.hpp"
+#include "engine/step_shape.hpp"
 
 namespace pympl {
-
-// How a batch is cut, from its shape alone. Shards are summed apart and added up in order, which
-// lets threads share a small network's large batch. A shard goes through the network one chunk
-// in each round.
-struct StepShape {
-    Index rows = 0;
-    Index shards = 1;
-    Index rounds = 1;
-
-    [[nodiscard]] Index chunk_rows() const { return ceil_div(ceil_div(rows, shards), rounds); }
-    [[nodiscard]] Range chunk(Index shard, Index round) const {
-        const Range whole = split(rows, shards, shard);
-        const Range part = split(whole.size(), rounds, round);
-        return {whole.begin + part.begin, whole.begin + part.end};
-    }
-};
 
 template <class T>
 struct Job {
@@ -118,42 +103,34 @@ class Stepper {
     }
 
     [[nodiscard]] StepShape shape_of(Index rows) const {
-        if (job_.whole_batches) return {rows};
-        const Index parameters = std::max<Index>(job_.parameters->size(), 1);
-        // A shard's gradient should be small beside its activations, and all of them bounded.
-        const Index least_rows = std::max<Index>(48, 4 * parameters / size_.row_elements);
-        const Index affordable = (Index{16} << 20) / static_cast<Index>(sizeof(T)) / parameters;
-        const auto shards = static_cast<Index>(std::bit_floor(static_cast<std::uint64_t>(
-            std::clamp<Index>(std::min(rows / least_rows, affordable), 1, 64))));
-        // Chunks fit the cache where that costs little, and a round is short enough for Ctrl-C.
-        const Index cached = shards > 1 ? std::clamp<Index>(2 * least_rows, 128, 512) : 512;
-        const auto brief = static_cast<Index>(2e8 / row_cycles_) / shards;
-        const Index chunk = std::min({cached, std::max<Index>(brief, 8), rows_that_fit<T>(size_)});
-        return {rows, shards, ceil_div(ceil_div(rows, shards), chunk)};
+        return job_.whole_batches ? StepShape{rows}
+                                  : cut_batch<T>(rows, job_.parameters->size(), size_, row_cycles_);
     }
 
-    // Of the work that threads share well.
+    // What more threads could save. Weights that fit one core's cache count against it, since
+    // they would pass from core to core; larger ones count for it.
     [[nodiscard]] double step_cycles() const {
+        constexpr double kCacheBytes = 5e5;
+        constexpr double kBytesInCycle = 8;
+        constexpr double kUnsharedCyclesInOp = 50;
         const auto bytes = static_cast<double>(job_.parameters->size() * sizeof(T));
-        const double barriers = 50.0 * static_cast<double>(job_.plan.ops.size());
         return row_cycles_ * static_cast<double>(full_.rows) +
-               (bytes > 5e5 ? bytes / 8 : -bytes / 8) - barriers;
+               (bytes > kCacheBytes ? bytes : -bytes) / kBytesInCycle -
+               kUnsharedCyclesInOp * static_cast<double>(job_.plan.ops.size());
     }
 
     // Nothing before the first op that learns needs a gradient.
     [[nodiscard]] Index first_op_needed() const {
-        const auto& ops = job_.plan.ops;
         if (job_.plan.input().gradient.exists()) return 0;
-        return std::ranges::find_if(ops,
-                                    [&](const auto& op) {
-                                        return std::ranges::any_of(op->uses, [&](const Use& use) {
-                                            return !job_.optimizer->frozen(use.tensor);
-                                        });
-                                    }) -
-               ops.begin();
+        const auto learns = [&](const Use& use) { return !job_.optimizer->frozen(use.tensor); };
+        const auto& ops = job_.plan.ops;
+        Index first = 0;
+        while (first < std::ssize(ops) && std::ranges::none_of(ops[first]->uses, learns)) ++first;
+        return first;
     }
 
     Flags run_burst(const Team& team, const Selection& order, Cursor& cursor) {
+        // A look at the clock would be felt in each round of a very small network.
         const double round_cycles =
             1000 + row_cycles_ * static_cast<double>(full_.chunk_rows() * full_.shards) +
             static_cast<double>(job_.parameters->size());
@@ -185,13 +162,9 @@ class Stepper {
         const Range shards = split(shape.shards, groups, team.group);
         for (Index shard = shards.begin; shard < shards.end; ++shard) {
             if (shard > shards.begin) team.barrier();
-            const bool more_shards = shard + 1 < shards.end;
-            const Range next =
-                shape.chunk(more_shards ? shard + 1 : shards.begin,
-                            more_shards ? cursor.round : (cursor.round + 1) % shape.rounds);
-            const Index from =
-                cursor.position + next.begin + (final && !more_shards ? shape.rows : 0);
+            const Range next = shape.chunk_after(shard, cursor.round, shards);
             const Range own = team.share(next.size());
+            const Index from = cursor.position + next.begin;
             const RowFetcher fetcher(job_.data, order, {from + own.begin, from + own.end});
             flags |= run_chunk(team, order, shape, cursor, shard, fetcher, fused ? &step : nullptr);
         }

@@ -1,7 +1,9 @@
 // Threads that work together, as one of them sees it.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
+#include <bit>
 #include <numeric>
 #include <thread>
 
@@ -14,6 +16,12 @@ using Flags = unsigned;
 inline constexpr Flags kPause = 1;
 inline constexpr Flags kNotFinite = 2;
 inline constexpr Flags kThrew = 4;
+
+// The largest one up to `count` and `limit`, and at least 1. Teams divide such counts evenly.
+inline Index power_of_two_within(Index count, Index limit) {
+    return static_cast<Index>(
+        std::bit_floor(static_cast<std::uint64_t>(std::clamp<Index>(count, 1, limit))));
+}
 
 // OpenMP's barrier serves a whole region only, and carries nothing.
 class alignas(2 * kLineBytes) Barrier {
@@ -66,6 +74,9 @@ struct Team {
 
     // NOLINTNEXTLINE(modernize-use-nodiscard): waiting is often all that is wanted.
     Flags barrier(Flags flags = 0) const { return size == 1 ? flags : barriers->wait(size, flags); }
+
+    // Whether the region has other threads, in this team or not.
+    [[nodiscard]] bool has_company() const { return barriers != nullptr; }
 
     [[nodiscard]] Range share(Index count, Index unit = 1) const {
         return split(count, size, rank, unit);

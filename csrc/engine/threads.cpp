@@ -4,7 +4,6 @@
 #include <sched.h>
 
 #include <algorithm>
-#include <bit>
 #include <ctime>
 #include <fstream>
 #include <mutex>
@@ -160,9 +159,8 @@ Index default_threads() {
 Index threads_for(double cycles, const Control& control) {
     if (forked) return 1;
     if (control.exact) return std::clamp<Index>(control.threads, 1, kMostThreads);
-    // A power of two divides the shards of a step evenly.
-    const auto worth = static_cast<Index>(std::bit_floor(static_cast<std::uint64_t>(
-        std::clamp<double>(cycles / kCyclesPerThread, 1, kMostThreads))));
+    const Index worth = power_of_two_within(
+        static_cast<Index>(std::min(cycles, 1e15) / kCyclesPerThread), kMostThreads);
     if (worth == 1 || control.threads == 1) return 1;
     return std::min(
         worth, control.threads > 0 ? std::min(control.threads, usable_cores()) : default_threads());

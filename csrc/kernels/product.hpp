@@ -1,5 +1,5 @@
 // The blocking loops of a product. A block of b stays in the first-level cache while a band of
-// rows of a, held in the second level, passes over it.
+// rows of a passes over it.
 #pragma once
 
 #include "kernels/masks.hpp"
@@ -9,6 +9,11 @@ namespace pympl {
 namespace {
 
 enum class Tiles : std::uint8_t { dense, sparse, twins };
+
+constexpr Index tile_vectors(Tiles tiles) {
+    if (tiles == Tiles::dense) return kDenseVectors;
+    return tiles == Tiles::twins ? kTwinVectors : kSparseVectors;
+}
 
 constexpr Index kBandElements = Scratch<float>::kPairs;
 constexpr Index kDenseDepth = 128;
@@ -50,7 +55,6 @@ class BlockedProduct {
 
     void run() {
         const Index rows = product_.sums.out.rows;
-
         const Index bands = rows > kLine<T> ? ceil_div(rows, band_limit()) : 1;
         for (Index band = 0; band < bands; ++band) run_band(split(rows, bands, band, kLine<T>));
     }
@@ -73,10 +77,7 @@ class BlockedProduct {
             transposed, scratch_);
         const Index vectors = ceil_div(columns_, kLanes<T>);
         const Tiles tiles = choose_tiles(a, rows.size(), vectors);
-        const Index panels =
-            ceil_div(vectors, tiles == Tiles::dense
-                                  ? kDenseVectors
-                                  : (tiles == Tiles::twins ? kTwinVectors : kSparseVectors));
+        const Index panels = ceil_div(vectors, tile_vectors(tiles));
         Range across = split(columns_, panels, 0, kLanes<T>);
         for (Index panel = 1; panel <= panels; ++panel) {
             const Range next = split(columns_, panels, panel, kLanes<T>);
@@ -133,6 +134,7 @@ class BlockedProduct {
         const Index vectors = ceil_div(across.size(), kLanes<T>);
         const Index step =
             (tiles == Tiles::dense ? kDenseDepth : kSparseDepth) * Arithmetic::kPacking;
+        // A small b is in the cache already, and few rows give no time to fetch it.
         const bool large = rows.size() >= 16 && depth_ * columns_ >= 2048 * kLine<T>;
         T* lines[3 * kSparseVectors];
         const Index line_count = lines_to_write(lines, rows, across);
