@@ -183,7 +183,7 @@ ONE_CASE_OF = {
     "csr": "train",
     "prune": "predict",
     "augment": "shift-flip",
-    "loo": "iris",
+    "loo": "float32",
     "sklearn": "partial_fit",
     "memory": "predict",
     "leaks": "steps",

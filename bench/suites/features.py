@@ -106,11 +106,11 @@ def augment(options: Options) -> Cases:
     return {name: partial(_augmented, each, options) for name, each in augmentations.items()}
 
 
-def _leave_one_out(options: Options) -> Result:
+def _leave_one_out(dtype: str, options: Options) -> Result:
     X, y = load_iris(return_X_y=True)
     stride = max(1, len(X) // options.scaled(len(X), least=6))
-    X, y = X[::stride], y[::stride]
-    workload, epochs = Workload((4, 100, 3), batch=len(X) - 1, dtype="float64"), 200
+    X, y = X[::stride].astype(dtype), y[::stride]
+    workload, epochs = Workload((4, 100, 3), batch=len(X) - 1, dtype=dtype), 200
     trainer = with_pympl.trainer(workload, threads=None)
     # It must not stop early, so that both run the same epochs.
     estimator = MLPClassifier(alpha=0, max_iter=epochs, n_iter_no_change=epochs, random_state=0)
@@ -133,4 +133,4 @@ def _leave_one_out(options: Options) -> Result:
 
 def loo(options: Options) -> Cases:
     """Time of leave-one-out cross-validation"""
-    return {"iris": partial(_leave_one_out, options)}
+    return {dtype: partial(_leave_one_out, dtype, options) for dtype in ("float32", "float64")}

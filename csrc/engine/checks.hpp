@@ -147,8 +147,11 @@ class Checker {
         if (source.rows == 0) return 0;
         const Index step = std::clamp<Index>(4096 / source.columns, 1, source.rows);
         const Index chunk_rows = 64 * step;
-        const Index threads = threads_for(
-            static_cast<double>(source.rows) * static_cast<double>(source.columns) / 16, control_);
+        // It is one pass over memory, which repays waking other threads only past millions of
+        // values.
+        const double values =
+            static_cast<double>(source.rows) * static_cast<double>(source.columns);
+        const Index threads = threads_for(values / 128, control_);
         Crew<T> crew(threads, threads, {step, source.columns}, control_);
         std::atomic<Index> first{source.rows};
         crew.for_each_chunk(

@@ -40,8 +40,9 @@ StepShape cut_batch(Index rows, Index parameter_count, const WorkspaceSize& size
     constexpr double kMostRoundCycles = 2e8;  // Ctrl-C is noticed between rounds
 
     const Index parameters = std::max<Index>(parameter_count, 1);
-    // A shard's gradient should be small beside its activations.
-    const Index least_rows = std::max<Index>(48, 4 * parameters / size.row_elements);
+    // A shard's gradient should be small beside its activations, and its work worth a thread.
+    const Index least_rows = std::max<Index>({48, 4 * parameters / size.row_elements,
+                                              static_cast<Index>(kCyclesPerThread / row_cycles)});
     const Index affordable = kMostGradientBytes / static_cast<Index>(sizeof(T)) / parameters;
     const Index shards = power_of_two_within(std::min(rows / least_rows, affordable), kMostShards);
     // Chunks fit the cache where that costs little.

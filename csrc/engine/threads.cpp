@@ -26,8 +26,6 @@ namespace {
 using Clock = std::chrono::steady_clock;
 using Seconds = std::chrono::duration<double>;
 
-// Less work than this for each thread is lost again in moving data between cores.
-constexpr double kCyclesPerThread = 16000;
 constexpr Index kMostThreads = 1024;
 
 std::function<Index()>& core_counter() {

@@ -8,6 +8,9 @@
 
 namespace pympl {
 
+// Less work than this for each thread is lost again in moving data between cores.
+inline constexpr double kCyclesPerThread = 16000;
+
 // What the caller decides about one call.
 struct Control {
     Index threads = 0;         // an upper limit; 0 for the machine's
