@@ -167,7 +167,7 @@ class Importer:
                 return ours(*([getattr(module, constant)] if constant else []))
         if kind in (nn.Linear, TransposedLinear):
             n_out, n_in = module.weight.shape
-            dense = Dense(n_in, n_out, module.bias is not None, init="zeros")
+            dense = Dense(n_in, n_out, module.bias is not None)
             dense = self._dense.setdefault(id(module.weight), dense)
             return dense if kind is nn.Linear else dense.T
         if kind is nn.PReLU:

@@ -101,3 +101,9 @@ def test_unsupported_layers_are_named():
             pympl.from_torch(nn.Sequential(nn.Linear(4, 4), layer))
     with pytest.raises(ValueError, match="layer 0, PeriodicEmbedding"):
         pympl.to_torch(pympl.Sequential([pympl.PeriodicEmbedding(4)], n_inputs=4))
+
+
+def test_folds_of_a_network_from_torch_start_from_weights_that_can_learn():
+    model = pympl.from_torch(nn.Sequential(nn.Linear(4, 16), nn.ReLU(), nn.Linear(16, 2)))
+    trainer = pympl.Trainer(model, pympl.CrossEntropy(), pympl.Adam(0.05), seed=0)
+    assert pympl.cross_validate(trainer, X, X[:, 0] > 0, epochs=50).mean > 0.8
