@@ -3,6 +3,7 @@
 The engine checks shapes and values as it reads, so nothing here passes over a readable array.
 """
 
+import reprlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -57,10 +58,10 @@ def read_features(X: Input, expected: Sequence[str] | None = None, name: str = "
         return _read_sparse(X) if X.ndim == 2 else read_features(read_array(X, name))
     # One row of a pandas frame carries the column names as its index.
     is_row = expected is not None and hasattr(X, "iloc") and X.ndim == 1
-    labels = X.index if is_row else X.columns if _is_frame(X) else ()
+    labels = X.index if is_row else _table(X).columns if _is_frame(X) else ()
     names = tuple(map(str, labels)) if any(isinstance(label, str) for label in labels) else None
     if names is not None and expected is not None:
-        _check_names(names, tuple(expected), name)
+        check_names(names, expected, name)
     array = read_array(X, name)
     return Features(array, array, names)
 
@@ -129,12 +130,22 @@ def _is_frame(values: Any) -> bool:
     return hasattr(type(values), "columns")
 
 
+def _table(frame: Any) -> Any:
+    import narwhals as nw
+
+    table = nw.from_native(frame)
+    if isinstance(table, nw.LazyFrame):
+        raise TypeError("a lazy frame has no rows yet; give its collect()")
+    return table
+
+
 def _read_frame(frame: Any, name: str) -> Array:
     import narwhals as nw
 
-    table = nw.from_native(frame, eager_only=True)
+    table = _table(frame)
     for column, dtype in table.schema.items():
-        if not (dtype.is_numeric() or dtype in (nw.Boolean, nw.Object)):
+        # Sparse columns are among the unknown. Values that are not numbers are refused later.
+        if not (dtype.is_numeric() or dtype in (nw.Boolean, nw.Object, nw.Unknown)):
             raise ValueError(
                 f"column {column!r} of {name} holds {dtype} values; encode it as numbers, or use "
                 "TabularClassifier or TabularRegressor, which take such columns"
@@ -153,8 +164,8 @@ def _read_objects(array: Array, name: str) -> Array:
             pass
         row = np.unravel_index(index, array.shape)[0] if array.ndim else 0
         raise ValueError(
-            f"{name} holds {value!r} in row {row}; expected numbers (encode text and labels "
-            "first, for example with np.unique(..., return_inverse=True))"
+            f"{name} holds {reprlib.repr(value)} in row {row}; expected numbers (encode text and "
+            "labels first, for example with np.unique(..., return_inverse=True))"
         )
 
     values = array.ravel().tolist()
@@ -191,8 +202,9 @@ def _verified_copy(matrix: Any) -> Any:
     return matrix
 
 
-def _check_names(names: tuple[str, ...], expected: tuple[str, ...], name: str) -> None:
-    if names == expected:
+def check_names(names: Sequence[str], expected: Sequence[str], name: str) -> None:
+    """Refuse column names that differ from a model's, in their order too."""
+    if tuple(names) == tuple(expected):
         return
     missing, unknown = sorted(set(expected) - set(names)), sorted(set(names) - set(expected))
     faults = [

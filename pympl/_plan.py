@@ -101,6 +101,8 @@ class Plan:
 
     def network(self, dtype: str) -> _core.Network:
         """A new network with its constants set and its parameters at zero."""
+        for node in self.nodes:
+            node.layer.check_dtype(dtype)
         shapes = []
         for slot in self.slots:
             rows, columns = (1, *slot.tensor.shape)[-2:]

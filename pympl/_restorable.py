@@ -50,12 +50,12 @@ class Restorable(Stepper):
         counts = [{key: len(m[key]) for key in m} for m in (self._moments(), state["moments"])]
         if counts[0] != counts[1]:
             raise ValueError("the saved state is that of another optimizer or other frozen layers")
+        names = ours["feature_names"] or theirs["feature_names"]
         if same_layers and ours["pruned"] == theirs["pruned"]:
             self.model.load_state_dict(state["weights"])
-            names = theirs["feature_names"]
-            self.model.feature_names = self.model.feature_names or (names and tuple(names))
         else:
             self.model._adopt(theirs, state["weights"])
+        self.model.feature_names = names and tuple(names)
         self._load_own_state(state)
 
     def _moments(self) -> dict[str, list[Array]]:

@@ -12,7 +12,7 @@ import numpy as np
 from pympl import _checks
 from pympl._dataset import Dataset
 from pympl._types import Rows, State
-from pympl.callbacks import Callback, CallbackLike, as_callback
+from pympl.callbacks import Callback, CallbackLike, as_callback, listed
 
 if TYPE_CHECKING:
     from pympl.trainer import Trainer
@@ -46,8 +46,8 @@ class Run:
     ) -> None:
         self.train, self.validation, self._order = train, validation, order
         self.epoch, self.epochs, self.stopped = 0, _checks.integer("epochs", epochs, 0), False
-        given = callbacks if isinstance(callbacks, Iterable) else filter(None, [callbacks])
-        self.callbacks: list[Callback] = sorted(map(as_callback, given), key=lambda c: c.order)
+        given = map(as_callback, listed(callbacks))
+        self.callbacks: list[Callback] = sorted(given, key=lambda c: c.order)
 
     def state(self) -> State:
         """The position in the call and the callbacks' states."""

@@ -168,7 +168,7 @@ class Stepper:
             # Safe to repeat, since Ctrl-C may land in the middle of it.
             done = self.epochs - first
             columns = self._scorer.from_reports(reports[:done])
-            if done and not constant:
+            if done and (not constant or "lr" in self.history):
                 columns["lr"] = by_epoch[:done, -1].tolist()
                 state["lr"] = columns["lr"][-1]
             self.history.extend(columns, known)

@@ -46,7 +46,7 @@ class Weights:
     """Layers, the engine's network for them, and the ways in and out of its parameters."""
 
     feature_names: tuple[str, ...] | None
-    """The column names of the first frame that the model was trained on."""
+    """The column names of the first frame that the model was trained or standardized on."""
 
     def _build(
         self,

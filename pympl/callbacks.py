@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, ClassVar, TypeAlias
 
 from pympl import _checks
@@ -58,6 +58,13 @@ class _Function(Callback):
 
     def on_epoch_end(self, trainer: Trainer, logs: dict[str, float]) -> bool | None:
         return self.function(trainer, logs)
+
+
+def listed(callbacks: CallbackLike | Iterable[CallbackLike] | None) -> list[CallbackLike]:
+    """The callbacks in an argument that may also be a single one, or None."""
+    if isinstance(callbacks, Iterable):
+        return list(callbacks)
+    return [] if callbacks is None else [callbacks]
 
 
 def as_callback(callback: CallbackLike) -> Callback:

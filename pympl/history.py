@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-from pympl._types import State
+from pympl._types import Array, State
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -16,8 +16,8 @@ if TYPE_CHECKING:
     from pympl.losses import LossLike
 
 
-class History(Mapping[str, list[float]]):
-    """A mapping from names to lists with one value an epoch, and NaN where there was none.
+class History(dict[str, list[float]]):
+    """A dict from names to lists with one value an epoch, and NaN where there was none.
 
     `loss` and the metrics of the training rows are means over the epoch's steps, with dropout
     on. `penalty` is that of the weights at the epoch's end. Keys that start with `val_` are
@@ -29,6 +29,8 @@ class History(Mapping[str, list[float]]):
         The length of each list.
     loss_function : Loss or None
         The trainer's loss, for `diagnose`.
+    classes : ndarray or None
+        An `MLPClassifier`'s labels, so that `diagnose` takes the y that its `fit` took.
     diverged : bool
         Whether the epoch after the last ended in a `DivergenceError`.
     """
@@ -36,20 +38,12 @@ class History(Mapping[str, list[float]]):
     def __init__(self, columns: Mapping[str, Sequence[float]] | None = None) -> None:
         self.epochs, self.diverged = 0, False
         self.loss_function: LossLike | None = None
-        self._columns: dict[str, list[float]] = {}
+        self.classes: Array | None = None
         self._chosen: int | None = None
         self.extend(columns or {})
 
-    def __getitem__(self, key: str) -> list[float]:
-        if key not in self._columns:
-            raise KeyError(f"{key!r} was not recorded; the history has {list(self)}")
-        return self._columns[key]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._columns)
-
-    def __len__(self) -> int:
-        return len(self._columns)
+    def __missing__(self, key: str) -> NoReturn:
+        raise KeyError(f"{key!r} was not recorded; the history has {list(self)}")
 
     def extend(self, columns: Mapping[str, Sequence[float]], start: int | None = None) -> None:
         """Add epochs, given as lists of one length, in place of any from `start` on."""
@@ -57,7 +51,7 @@ class History(Mapping[str, list[float]]):
         if len(lengths) > 1:
             raise ValueError(f"the lists of a history must have one length, got {sorted(lengths)}")
         added, start = lengths.pop(), self.epochs if start is None else start
-        for key in {**self._columns, **columns}:
+        for key in {**self, **columns}:
             self._column(key)[start:] = columns.get(key, [math.nan] * added)
         self.epochs, self.diverged = start + added, False
 
@@ -67,16 +61,16 @@ class History(Mapping[str, list[float]]):
             self._column(key)[-1] = float(value)
 
     def _column(self, key: str) -> list[float]:
-        if key not in self._columns:
-            self._columns[key] = [math.nan] * self.epochs
-        return self._columns[key]
+        if key not in self:
+            self[key] = [math.nan] * self.epochs
+        return self[key]
 
     @property
     def best_epoch(self) -> int | None:
         """The index of the epoch that `EarlyStopping` chose, or else of the lowest `val_loss`."""
         if self._chosen is not None:
             return self._chosen
-        losses = np.array(self._columns.get("val_loss", []))
+        losses = np.array(self.get("val_loss", []))
         return None if np.isnan(losses).all() else int(np.nanargmin(losses))
 
     @best_epoch.setter
@@ -90,7 +84,8 @@ class History(Mapping[str, list[float]]):
 
     def load_state(self, state: State) -> None:
         """Become the history that `state` came from."""
-        self.epochs, self._columns, self._chosen = 0, {}, state["chosen"]
+        self.clear()
+        self.epochs, self._chosen = 0, state["chosen"]
         self.extend({k: v.tolist() for k, v in zip(state["keys"], state["values"], strict=True)})
 
     def plot(self, *args: Any, **options: Any) -> Axes:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import KW_ONLY, replace
 from typing import Any, ClassVar, NamedTuple
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from pympl import _checks
 from pympl._description import Description
-from pympl._inputs import column_moments
+from pympl._inputs import column_moments, read_features
 from pympl._types import Input
 from pympl.initializers import Initializer, as_initializer
 from pympl.regularizers import Regularizer, check_regularizer
@@ -58,6 +58,9 @@ class Layer(Description):
     def constants(self) -> list[float]:
         """The layer's numbers, in the engine's order."""
         return []
+
+    def check_dtype(self, dtype: str) -> None:
+        """Refuse a model's dtype in which the layer cannot work."""
 
 
 class TrainedLayer(Layer):
@@ -245,6 +248,8 @@ class Scale(SizedLayer):
 class Standardize(Layer):
     """(x − mean) / scale for each column, or x · scale + mean if `inverted`. Never trained.
 
+    A model that starts with this layer expects its `feature_names`, if it has any, of a frame.
+
     Examples
     --------
     >>> layers = [Standardize.from_data(X), Dense(3, 1), Standardize.from_data(y).inverse()]
@@ -255,6 +260,7 @@ class Standardize(Layer):
     mean: Sequence[float]
     scale: Sequence[float]
     inverted: bool = False
+    feature_names: Sequence[str] | None = None
 
     def __post_init__(self) -> None:
         mean, scale = (np.array(v, np.float64, ndmin=1) for v in (self.mean, self.scale))
@@ -266,6 +272,10 @@ class Standardize(Layer):
             raise ValueError("mean must be finite, and scale finite and positive")
         self._set(mean=tuple(mean.tolist()), scale=tuple(scale.tolist()))
         self._set(inverted=bool(self.inverted))
+        if self.feature_names is not None:
+            self._set(feature_names=tuple(map(str, self.feature_names)))
+            if len(self.feature_names) != mean.size:
+                raise ValueError(f"{len(self.feature_names)} feature names for {mean.size} columns")
         self._set(kind="unstandardize" if self.inverted else "standardize")
 
     @classmethod
@@ -274,13 +284,29 @@ class Standardize(Layer):
 
         A 1-D `X`, such as a regression target, is one column.
         """
-        mean, std = column_moments(X)
+        features = read_features(X)
+        mean, std = column_moments(features.values)
         rounding = 16 * np.finfo(np.float64).eps * np.abs(mean)
-        return cls(mean.tolist(), np.where(std > rounding, std, 1.0).tolist())
+        return cls(
+            mean.tolist(), np.where(std > rounding, std, 1.0).tolist(), False, features.names
+        )
 
     def inverse(self) -> Standardize:
         """The layer that undoes this one, to give outputs in their own units."""
         return replace(self, inverted=not self.inverted)
+
+    def check_dtype(self, dtype: str) -> None:
+        mean, scale = np.abs(self.mean), np.array(self.scale)
+        # A scale of exactly 1 stands for a constant column, which has no spread to lose.
+        lost = np.flatnonzero((mean * np.finfo(np.float32).eps > scale / 2) & (scale != 1))
+        if dtype == "float32" and len(lost):
+            first = lost[0]
+            column = repr(self.feature_names[first]) if self.feature_names else first
+            raise ValueError(
+                f"column {column} of {self!r} varies by {scale[first]:g} around "
+                f"{self.mean[first]:g}, which float32 would round away; subtract an offset from "
+                "the data, or give the model dtype='float64'"
+            )
 
     def input_width(self) -> int:
         return len(self.mean)
@@ -303,6 +329,7 @@ class Residual(Layer):
     layers: Sequence[Layer]
 
     def __post_init__(self) -> None:
+        _checks.instance("layers", self.layers, Iterable, "the list [Dense(8, 8), ReLU()]")
         self._set(layers=tuple(self.layers))
         if not self.layers:
             raise ValueError("Residual needs at least one layer")

@@ -90,9 +90,9 @@ class CrossEntropy(Loss):
     label_smoothing : float, default 0
         The share of each target that is spread evenly over all classes.
     class_weight : sequence, dict or "balanced", optional
-        A weight for each class; a dict leaves the others at 1. "balanced" is inversely
-        proportional to the classes' counts in the training rows. A row of probabilities weighs
-        the mean of its classes' weights.
+        A weight for each class; a dict, or a Series indexed by class, leaves the others at 1.
+        "balanced" is inversely proportional to the classes' counts in the training rows. A row
+        of probabilities weighs the mean of its classes' weights.
     """
 
     kind = "cross_entropy"
@@ -106,10 +106,8 @@ class CrossEntropy(Loss):
         given = self.class_weight
         if isinstance(given, str):
             _checks.choice("class_weight", given, ["balanced"])
-        elif isinstance(given, Mapping):
-            labels = [_checks.integer("each class in class_weight", key, 0) for key in given]
-            weights = _weights("class_weight", list(given.values()))
-            self._set(class_weight=dict(zip(labels, weights, strict=True)))
+        elif given is not None and hasattr(given, "items"):  # A dict, or a pandas Series.
+            self._set(class_weight=dict(_class_weight(*item) for item in given.items()))
         elif given is not None:
             self._set(class_weight=_weights("class_weight", given))
 
@@ -306,6 +304,14 @@ def _task(name: str, given: Sequence[Any]) -> Task:
         raise TypeError(f"task {name!r} must be (slice, loss) or (slice, loss, weight): {given!r}")
     weight = _checks.number(f"the weight of task {name!r}", given[2]) if given[2:] else 1.0
     return Task(name, given[0], _as_loss(given[1]), weight)
+
+
+def _class_weight(label: Any, weight: Any) -> tuple[int, float]:
+    # Labels may be booleans or whole floats, and the keys are then so too.
+    if isinstance(label, bool | np.bool_ | float | np.floating) and float(label).is_integer():
+        label = int(label)
+    index = _checks.integer("each class in class_weight", label, 0)
+    return index, _checks.number("each class_weight", weight)
 
 
 def _weights(name: str, values: Any) -> tuple[float, ...]:

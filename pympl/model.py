@@ -18,7 +18,7 @@ from pympl._plan import Slot
 from pympl._types import Array, Input
 from pympl._weights import Weights
 from pympl.activations import as_activation
-from pympl.layers import Dense, Dropout, Layer, Residual, Transposed
+from pympl.layers import Dense, Dropout, Layer, Residual, Standardize, Transposed
 from pympl.losses import LossLike
 from pympl.regularizers import Regularizer
 
@@ -55,12 +55,15 @@ class Sequential(Weights):
         *,
         n_inputs: int | None = None,
     ) -> None:
+        _checks.instance("layers", layers, Iterable, "the list [Dense(4, 8), ReLU()]")
         items = [layers] if isinstance(layers, Sequential) else list(layers)
         if not items:
             raise ValueError("a model needs at least one layer")
         flat, parts = _flatten(items)
         if 0 in parts:
             n_inputs, self.feature_names = n_inputs or parts[0].n_inputs, parts[0].feature_names
+        elif isinstance(flat[0], Standardize) and flat[0].feature_names:
+            self.feature_names = tuple(flat[0].feature_names)
         self._build(flat, dtype, n_inputs)
         self._plan.initialize(self._network, _checks.seed(seed))
         for position, part in parts.items():

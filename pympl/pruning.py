@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from pympl import _checks
+from pympl._description import rebuild
 from pympl._freezing import Selection, select_tensors
 from pympl._plan import Node, Plan
 from pympl._types import Array, State
@@ -30,7 +31,8 @@ class Prune(Callback):
     Parameters
     ----------
     sparsity : float
-        The share to remove from each layer, which keeps at least one weight or unit.
+        The share to remove from each layer, which keeps at least one weight or unit. What
+        earlier calls of the trainer's `fit` have removed counts towards it.
     by : {"weight", "unit"}, default "weight"
         "weight" leaves zeros that stay zero in later training and are skipped by the engine.
         "unit" removes the hidden units with the smallest product of incoming and outgoing norms,
@@ -59,7 +61,9 @@ class Prune(Callback):
     def on_fit_begin(self, trainer: Trainer) -> None:
         model, frozen = trainer.model, trainer._frozen_tensors
         if self.by == "unit":
-            chains = _chains(model._plan, frozen).values()
+            first = trainer._first_layers
+            plan = model._plan if first is None else Plan(rebuild(first), model.n_inputs)
+            chains = _chains(plan, frozen).values()
             sizes = {chain[0].slots[0].key: chain[0].n_out for chain in chains}
         else:
             sizes = {

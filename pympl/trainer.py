@@ -11,7 +11,7 @@ import numpy as np
 
 from pympl import _checks, _core
 from pympl._dataset import Dataset, column_targets, split, without
-from pympl._inputs import READABLE, read_features, read_rows
+from pympl._inputs import READABLE, check_names, read_features, read_rows
 from pympl._restorable import Restorable
 from pympl._run import Run
 from pympl._types import Input, Rows, State
@@ -159,7 +159,10 @@ class Trainer(Restorable):
     def _execute(self, run: Run, progress: bool | str, resumed: State | None) -> None:
         for dataset in filter(None, (run.train, run.validation)):
             self.objective.bind(dataset, self._threads)
-        self.model.feature_names = self.model.feature_names or run.train.features.names
+        names = run.train.features.names
+        if names and resumed and (saved := resumed["architecture"]["feature_names"]):
+            check_names(names, saved, "X")
+        self.model.feature_names = self.model.feature_names or names
         self._run = run
         try:
             run.execute(self, progress, resumed)
@@ -271,7 +274,7 @@ class Trainer(Restorable):
         model = Sequential(old.layers, old.dtype, seed, n_inputs=old.n_inputs)
         kept = {old._plan.slots[number].key for number in self._frozen_tensors}
         if kept:
-            views = old.parameters()
+            views, model.feature_names = old.parameters(), old.feature_names
             model._write({key: views[key] for key in kept}, kept & old._pruned)
         setup: dict[str, Any] = {**self._setup(), "model": model, "seed": seed, **changes}
         trainer = type(self)(**setup)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
@@ -223,6 +224,7 @@ class BaseMLP(BaseEstimator):  # type: ignore[misc]
             None if keeps_optimizer else self._new_optimizer(),
         )
         network.shared |= bool(self.callbacks)
+        trainer.history.classes = vars(self).get("classes_")
         if trainer.threads != self.n_threads:
             trainer.threads = self.n_threads
         for data in (train,) if validation is None else (train, validation):
@@ -292,6 +294,12 @@ class BaseMLP(BaseEstimator):  # type: ignore[misc]
             return np.exp(outputs, out=outputs)
         layer = activation_layer(name)
         return _core.activate(layer.kind, outputs, *layer.constants())[0]
+
+    def __copy__(self) -> Self:
+        # Assigning to a shallow copy's `coefs_` must not reach the original.
+        twin = type(self).__new__(type(self))
+        twin.__dict__ = vars(self) | {"_network": copy.deepcopy(self._network)}
+        return twin
 
     def __sklearn_is_fitted__(self) -> bool:
         return self._network is not None

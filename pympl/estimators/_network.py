@@ -81,6 +81,7 @@ class Network:
             _continue(old, new)
         if old:
             new.history = old.history
+            new._first_layers = old._first_layers if old.model is model else None
         self.trainer, self._objective = new, (loss, alpha, l1)
         return new
 

@@ -98,7 +98,7 @@ def _trial(
     layers: list[Layer | Sequential] = [Standardize.from_data(X)] if dense else []
     hidden = MLP([X.shape[1], _WIDTH, _WIDTH, 1], seed=0)[:-1]
     layers += [hidden, Dense(_WIDTH, len(outputs.mean), init="zeros"), outputs.inverse()]
-    model = Sequential(layers, seed=0)
+    model = Sequential(layers, "float64", seed=0)
     trainer = Trainer(model, loss, Adam(Cosine(0.01)), batch_size=_BATCH, seed=0, metrics=())
     # Epochs of a fixed length give few rows as many steps as many rows, and wide ones fewer.
     steps = int(np.clip(2e8 / model.n_parameters, 100, 2000))

@@ -11,7 +11,7 @@ import numpy as np
 
 from pympl import _checks
 from pympl._objective import Objective
-from pympl._types import Input
+from pympl._types import Array, Input
 from pympl.history import History
 from pympl.inspection import _faults, _yardsticks
 from pympl.inspection._curves import Judge
@@ -99,13 +99,15 @@ def diagnose(
     if loss is None:
         raise TypeError("this history does not know its loss: give diagnose one, as loss=")
     objective = Objective(model, loss)
-    data, held_out = objective.read(X, y, sample_weight), None
+    data, held_out = objective.read(X, _indices(y, history.classes), sample_weight), None
     by_class = data.class_weights(objective.tasks)
     data = data.weighted(by_class)
     if validation is not None:
         if not isinstance(validation, tuple | list) or len(validation) not in (2, 3):
             raise TypeError("validation must be (X, y) or (X, y, weight); a history has the rest")
-        held_out = objective.read(*validation, label="validation ").weighted(by_class)
+        X_val, y_val, *weight = validation
+        y_val = _indices(y_val, history.classes)
+        held_out = objective.read(X_val, y_val, *weight, label="validation ").weighted(by_class)
         objective.bind(held_out)
 
     verdict = _broken_run(history)
@@ -125,6 +127,13 @@ def diagnose(
             final = float(objective.learner.evaluate(objective.bind(held_out))[0][0])
         verdict = Judge(history, _yardsticks.measure(objective, loss, data), final).verdict()
     return Diagnosis((verdict, *faults))
+
+
+def _indices(y: Input, classes: Array | None) -> Input:
+    """An estimator's labels as the indices that its network has for them; any other y as it is."""
+    if classes is None or np.ndim(y) != 1 or not set(np.asarray(y).tolist()) <= set(classes):
+        return y
+    return np.searchsorted(classes, np.asarray(y))
 
 
 def _broken_run(history: History) -> Finding | None:

@@ -21,7 +21,7 @@ from pympl._objective import Objective
 from pympl._run import progress_bar, wants_bar
 from pympl._stepper import DivergenceError
 from pympl._types import Array, Input, Rows
-from pympl.callbacks import CallbackLike
+from pympl.callbacks import CallbackLike, listed
 from pympl.history import History
 from pympl.io import Checkpoint, read_checkpoint
 from pympl.io._atomic import FilePath
@@ -156,7 +156,7 @@ class Copies:
         self._arrays = data.features.values, y, sample_weight
         self.recipe = Recipe(
             *(trainer, unit, seed, _checks.integer("epochs", epochs, 0), validation),
-            list(callbacks) if isinstance(callbacks, Iterable) else [callbacks],
+            listed(callbacks),
             resume,
             trainer.model.feature_names or data.features.names,
         )

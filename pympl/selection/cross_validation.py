@@ -176,6 +176,10 @@ def _splits(cv: Any, copies: Copies, groups: Input) -> tuple[Iterable[Any], int]
         if groups.shape != (data.n_total,):
             raise ValueError(f"groups must have shape ({data.n_total},), got {groups.shape}")
         groups = data.selected(groups)
+        try:
+            np.unique(groups)
+        except TypeError:
+            raise ValueError("groups holds missing values, or mixes text and numbers") from None
     classes = row_classes(data, trainer.objective.tasks)
     classes = None if classes is None else data.selected(classes).astype(np.int64)
     if isinstance(cv, Integral | str):

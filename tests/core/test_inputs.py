@@ -35,6 +35,7 @@ FORMS = {
     "read-only": read_only,
     "masked": np.ma.array,
     "pandas": lambda X: pd.DataFrame(X, columns=NAMES).astype({"a": "Int64", "b": "Float32"}),
+    "sparse pandas": lambda X: pd.DataFrame(X, columns=NAMES).astype(pd.SparseDtype("f4", 0)),
     "unnamed pandas": pd.DataFrame,
     "polars": lambda X: pl.DataFrame(X, schema=NAMES).cast({"a": pl.UInt8}),
     "csr": sparse.csr_array,
@@ -188,3 +189,53 @@ def test_training_does_not_copy_the_data(form, tmp_path):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 2000 * 200
+
+
+def test_a_lazy_frame_is_refused_with_the_mend(blobs, classifier):
+    with pytest.raises(TypeError, match="collect"):
+        classifier().predict(pl.LazyFrame(blobs[0], schema=NAMES))
+
+
+@pytest.mark.parametrize(
+    "weights", [pd.Series({1: 3.0, 0: 2.0}), {True: 3, False: 2}, {1.0: 3, np.float32(0): 2}]
+)
+def test_class_weights_go_by_their_labels(weights, blobs, classifier):
+    given, listed = (pympl.CrossEntropy(class_weight=w) for w in (weights, [2, 3, 1]))
+    assert classifier(loss=given).evaluate(*blobs) == classifier(loss=listed).evaluate(*blobs)
+
+
+def test_column_names_come_with_fitted_scaling_and_frozen_layers(blobs, classifier):
+    frame, y = pd.DataFrame(blobs[0], columns=NAMES), blobs[1]
+    scaled = pympl.Sequential([pympl.Standardize.from_data(frame), pympl.Dense(5, 3)])
+    trained = classifier(frozen=[0])
+    trained.fit(frame, y, 1)
+    for trainer in (pympl.Trainer(scaled, pympl.CrossEntropy(), pympl.Adam()), trained.fresh()):
+        with pytest.raises(ValueError, match="another order"):
+            trainer.fit(frame[NAMES[::-1]], y, 1)
+
+
+def test_a_resumed_run_checks_the_column_names(blobs, classifier, tmp_path):
+    frame, y, path = pd.DataFrame(blobs[0], columns=NAMES), blobs[1], tmp_path / "run"
+    classifier().fit(frame, y, 1, callbacks=[pympl.Checkpoint(path)])
+    trainer = classifier()
+    with pytest.raises(ValueError, match="another order"):
+        trainer.fit(frame[NAMES[::-1]], y, 2, resume=path)
+    assert trainer.fit(frame, y, 2, resume=path).epochs == 2
+
+
+def test_a_spread_that_float32_would_round_away_is_refused():
+    frame = pd.DataFrame({"constant": 1.7e9, "seconds": 1.7e9 + np.arange(60)})
+    layers = [pympl.Standardize.from_data(frame)]
+    with pytest.raises(ValueError, match=r"'seconds'.*dtype='float64'"):
+        pympl.Sequential(layers)
+    np.testing.assert_allclose(pympl.Sequential(layers, "float64")(frame).std(axis=0), [0, 1])
+    frame["seconds"] += 86_400 * np.arange(60)
+    scaled = pympl.Sequential([pympl.Standardize.from_data(frame)])(frame)
+    np.testing.assert_allclose(scaled.std(axis=0), [0, 1], atol=1e-4)
+
+
+def test_a_history_becomes_a_frame_with_the_rate_of_every_epoch(blobs, classifier):
+    trainer = classifier(optimizer=pympl.Adam(pympl.ExponentialDecay(0.5, 0.5)))
+    trainer.fit(*blobs, 2)
+    trainer.lr = 0.01
+    assert pd.DataFrame(trainer.fit(*blobs, 1))["lr"].tolist() == [0.5, 0.25, 0.01]

@@ -214,3 +214,9 @@ def test_importing_needs_numpy_alone():
 def test_every_public_name_exists():
     assert all(hasattr(pympl, name) for name in pympl.__all__)
     assert not hasattr(pympl, "Missing")
+
+
+@pytest.mark.parametrize("container", [Sequential, Residual])
+def test_layers_outside_a_list_are_refused_with_the_mend(container):
+    with pytest.raises(TypeError, match=r"the list \[Dense"):
+        container(Dense(4, 4))

@@ -199,3 +199,11 @@ def test_a_shuffled_epoch_ends_on_a_full_batch(shuffle, expected, blobs, classif
 
     classifier(batch_size=40, shuffle=shuffle, augment=count).fit(*blobs, 1)
     assert sizes == expected
+
+
+def test_units_removed_by_an_earlier_fit_count_towards_the_sparsity(blobs, classifier):
+    trainer, widths = classifier(), []
+    for sparsity in (0.5, 0.5, 0.75, 0.25):
+        trainer.fit(*blobs, 3, callbacks=[Prune(sparsity, by="unit")])
+        widths.append(trainer.model[0].n_out)
+    assert widths == [6, 6, 3, 3]

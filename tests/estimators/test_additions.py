@@ -1,5 +1,7 @@
 """What the MLP estimators offer beyond scikit-learn's, and where they differ on purpose."""
 
+import copy
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -224,3 +226,30 @@ def test_partial_fit_checks_the_classes(classes):
     with pytest.raises(ValueError, match="balanced"):
         estimator.set_params(class_weight="balanced").partial_fit(X, y)
     assert not hasattr(MLPRegressor(solver="lbfgs"), "partial_fit")
+
+
+@pytest.mark.parametrize("labels", [["b", "c", "a"], [1, 2, 3], [1, -1, 1]])
+def test_diagnose_takes_the_labels_that_fit_took(labels, classes):
+    X, y = classes[0], pd.Series(np.array(labels)[classes[1]])
+    fitted = MLPClassifier(**SMALL).fit(X, y)
+    given, encoded = (
+        pympl.diagnose(fitted.history_, fitted.model_, X, targets, validation=(X, targets))
+        for targets in (y, np.unique(y, return_inverse=True)[1])
+    )
+    assert given == encoded
+
+
+def test_assigning_weights_to_a_shallow_copy_leaves_the_original(values):
+    original = MLPRegressor(**SMALL).fit(*values)
+    before, twin = original.predict(values[0]), copy.copy(original)
+    twin.coefs_ = [0 * coef for coef in twin.coefs_]
+    assert_array_equal(original.predict(values[0]), before)
+    assert np.ptp(twin.predict(values[0])) == 0
+
+
+@pytest.mark.parametrize("method", ["fit", "partial_fit"])
+def test_further_calls_remove_no_more_units(method, values):
+    regressor = MLPRegressor(callbacks=[pympl.Prune(0.5, by="unit")], warm_start=True, **SMALL)
+    for _ in range(3):
+        getattr(regressor, method)(*values)
+    assert regressor.coefs_[0].shape == (5, 4)

@@ -110,3 +110,16 @@ def test_each_copy_resumes_from_its_own_checkpoint(iris, make_trainer, tmp_path)
 def test_the_bar_counts_folds(iris, make_trainer, capsys):
     cross_validate(make_trainer(), *iris, 3, 1, progress=True)
     assert "3/3" in capsys.readouterr().err
+
+
+def test_none_stands_for_no_callbacks_as_in_fit(iris, make_trainer):
+    given, default = (
+        cross_validate(make_trainer(), *iris, 2, 1, **options)
+        for options in ({"callbacks": None}, {})
+    )
+    np.testing.assert_equal(given.probabilities, default.probabilities)
+
+
+def test_a_missing_group_is_named(iris, make_trainer):
+    with pytest.raises(ValueError, match="groups holds missing values"):
+        cross_validate(make_trainer(), *iris, 2, 1, groups=["a", "b", None] * 50)
