@@ -77,7 +77,10 @@ class Judge:
         best = min(float(train.smooth[train.lowest]), train.first)
         least = max(0.3 * self._level(best), 0.1 * self.span, 4 * min(train.noise, self.span))
         start = min(train.first, sticks.constant) if sticks else train.first
-        if train.last - best > least and train.last > start:
+        # A strong penalty trades loss for smaller weights, while the objective falls.
+        penalty = self.history.get("penalty", [0.0] * self.history.epochs)
+        traded = max(0.0, penalty[train.epochs[train.lowest] - 1] - penalty[-1])
+        if train.last - best > least + traded and train.last > start:
             return Finding("diverging", f"the loss rose from {best:.3g} to {train.last:.3g}")
         stuck = len(train.values) > 3 and train.late_fall() <= 0
         if stuck and sticks and min(train.last, sticks.model) > sticks.constant + self.span:

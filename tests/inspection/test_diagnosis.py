@@ -147,3 +147,9 @@ def test_misuse_is_named():
         diagnose(trainer.history)
     with pytest.raises(TypeError, match="loss="):
         diagnose({"loss": [1.0]}, trainer.model, *moons(0))
+
+
+def test_a_loss_that_rises_as_the_penalty_falls_is_not_diverging():
+    loss = [0.6, 0.3, 0.3, 0.3, 0.5, *[0.7] * 15]
+    assert diagnose({"loss": loss}).verdict == "diverging"
+    assert diagnose({"loss": loss, "penalty": 30 * 0.7 ** np.arange(20)}).verdict == "underfitting"
