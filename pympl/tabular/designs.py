@@ -27,20 +27,20 @@ _LOOKS = 20
 
 @dataclass(frozen=True)
 class Design:
-    """Embeddings and a gate on each input, then ReLU layers, trained by AdamW on a cosine."""
+    """Embeddings and a gate on each input, then ReLU layers, trained by Adam on a cosine."""
 
     hidden: tuple[int, ...]
     sigma: float
     """The spread of the periodic embeddings' starting frequencies."""
     dropout: float
     lr: float
-    weight_decay: float
     gate_penalty: float
     epochs: int
     gates_curves: bool = False
     """Whether the gates follow the periodic embeddings, with one for each curve."""
     curves: int = 3
     gate_rate: float = 1.0
+    weight_decay: float = 0.0
 
     def trainer(self, inputs: Sequence[Input], n_outputs: int, truth: Truth) -> Trainer:
         """An untrained network for a table, with its trainer."""
@@ -83,12 +83,13 @@ class Design:
 
 
 DESIGNS = (
-    Design((128, 128), 0.07, 0.12, 0.02, 0.25, 3e-4, 60),
-    Design((128, 128), 0.7, 0.05, 0.012, 0.15, 5e-4, 60, gates_curves=True),
-    Design((128, 128, 128), 0.25, 0.08, 0.008, 0.25, 1.5e-3, 60, gates_curves=True),
+    Design((128, 128), 0.07, 0.12, 0.02, 3e-4, 75),
+    Design((128, 128), 0.7, 0.05, 0.012, 5e-4, 75, gates_curves=True),
+    Design((128, 128, 128), 0.25, 0.08, 0.008, 1.5e-3, 75, gates_curves=True),
 )
-# Small, and penalised so hard that the gates of useless columns close.
-SCOUT = Design((64, 64), 0.3, 0.1, 0.005, 0.1, 0.014, 25, curves=1, gate_rate=4.0)
+# Small, and penalised so hard that the gates of useless columns close. Decay keeps the
+# weights from growing to make up for a closing gate.
+SCOUT = Design((64, 64), 0.3, 0.1, 0.005, 0.014, 25, curves=1, gate_rate=4.0, weight_decay=0.1)
 
 
 class KeepBest(Callback):

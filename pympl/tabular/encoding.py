@@ -15,6 +15,7 @@ from pympl.tabular.columns import Column, Floats, Kind, Table
 _MOST_KNOTS = 256
 # A category with more levels than this gets an embedding.
 _MOST_INDICATORS = 48
+_RANK_WEIGHT = 1.0
 _DAY = 86400
 
 
@@ -45,7 +46,8 @@ class Curve:
         # By the root, so that one very common value does not squeeze the others together.
         shares = np.sqrt(counts)
         ranks = np.cumsum(shares) - shares / 2
-        heights = _standard(_standard(clipped, counts) + _standard(ranks, counts), counts)
+        mixed = _standard(clipped, counts) + _RANK_WEIGHT * _standard(ranks, counts)
+        heights = _standard(mixed, counts)
         kept = np.unique(heights.searchsorted(np.linspace(heights[0], heights[-1], _MOST_KNOTS)))
         kept = np.union1d(kept, np.maximum(kept - 1, 0))
         return cls(knots[kept], heights[kept], float(median), flags_missing)

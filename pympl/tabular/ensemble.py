@@ -22,8 +22,9 @@ N_FOLDS = 8
 _SCOUTS = 4
 _FEWEST_COLUMNS_SCREENED = 12
 _OPEN_GATE = 0.02
+_SCREENING_HANDICAP = 15
 _ROWS_TO_JUDGE = 1000
-_LATER_MEMBERS = 8
+_LATER_MEMBERS = 10
 _SMOOTHING = 0.05
 
 
@@ -91,15 +92,14 @@ class Contest:
         entries = self._race()
         judge = self._held_out_truth(entries[0])
         shares = judge.shares([entry.held_out_outputs() for entry in entries])
-        blend = sum(s * entry.held_out_outputs() for s, entry in zip(shares, entries, strict=True))
-        shares *= judge.sharpness(np.asarray(blend))
         counts = _apportion(shares, self._later, self._heats)
         self._train(list(zip(entries, counts, strict=True)), 0)
+        shares *= self._sharpness(entries, shares)
         return [
             Member(outcome.model, entry.inputs, share / len(entry.outcomes))
             for entry, share in zip(entries, shares.tolist(), strict=True)
             for outcome in entry.outcomes
-            if outcome.model is not None and share > 0
+            if outcome.model is not None
         ]
 
     def _race(self) -> list[_Entry]:
@@ -113,7 +113,10 @@ class Contest:
                 [(e, self._heats) for e in entries], len(others) * self._heats + self._later
             )
             judge = self._held_out_truth(entries[0])
-            entries.sort(key=lambda entry: judge.calibrated_loss(entry.held_out_outputs()))
+            whole, part = (judge.calibrated_loss(entry.held_out_outputs()) for entry in entries)
+            # The scouts saw these rows, which flatters their choice of columns.
+            if part * (1 + _SCREENING_HANDICAP / len(judge.y)) < whole:
+                entries.reverse()
         entries += [_Entry(design, entries[0].inputs, entries[0].X) for design in others]
         self._train([(e, self._heats) for e in entries if not e.outcomes], self._later)
         return entries
@@ -132,6 +135,16 @@ class Contest:
             votes[np.unique(sources[_open_gates(outcome.model)])] += 1
         kept = np.flatnonzero(votes > _SCOUTS / 2)
         return np.flatnonzero(np.isin(sources, kept)) if 0 < len(kept) < 0.8 * n_columns else None
+
+    def _sharpness(self, entries: Sequence[_Entry], shares: Array) -> float:
+        """Calibrate on each row's average over the members that did not train on it."""
+        sums, totals = np.zeros(self._targets.shape), np.zeros((len(self.X), 1))
+        for entry, share in zip(entries, shares, strict=True):
+            for outcome in entry.outcomes:
+                sums[outcome.test] += share * outcome.outputs
+                totals[outcome.test] += share
+        rows = np.flatnonzero(totals)
+        return self.truth.take(rows).sharpness(sums[rows] / totals[rows])
 
     def _held_out_truth(self, entry: _Entry) -> Truth:
         return self.truth.take(np.concatenate([outcome.test for outcome in entry.outcomes]))

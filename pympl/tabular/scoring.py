@@ -13,7 +13,7 @@ _SHARPNESS = (0.3, 3.0)
 _COARSE_SHARPNESS = np.geomspace(0.4, 2.0, 8)
 # The pull towards equal shares and towards a sharpness of 1, in rows' worth of evidence.
 _PULL_OF_SHARES = 5.0
-_PULL_OF_SHARPNESS = 0.5
+_PULL_OF_SHARPNESS = 5.0
 
 
 class Truth(NamedTuple):
