@@ -42,8 +42,8 @@ inline Source source_of(const py::array& array, const std::string& name,
     if (array.ndim() == 2)
         return {data, array.shape(0), array.shape(1), array.strides(0), array.strides(1), dtype};
     if (array.ndim() != 1)
-        refuse(name, " has ", array.ndim(),
-               " dimensions; expected 1 or 2. Flatten each row, as in X.reshape(len(X), -1)");
+        refuse(name, " has ", array.ndim(), " dimensions; expected 1 or 2",
+               array.ndim() > 2 ? ". Flatten each row, as in X.reshape(len(X), -1)" : "");
     if (vector_is_row) return {data, 1, array.shape(0), 0, array.strides(0), dtype};
     return {data, array.shape(0), 1, array.strides(0), 0, dtype};
 }

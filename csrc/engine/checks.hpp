@@ -27,7 +27,7 @@ class Checker {
     void check_width(const Inputs& inputs, Index width) const {
         if (inputs.columns() == width) return;
         refuse(label_, "X has ", inputs.columns(), " columns, but the model expects ", width,
-               " inputs");
+               " inputs", width == 1 && inputs.rows() == 1 ? "; one column is X[:, None]" : "");
     }
 
     void check_finite(const Inputs& inputs) const {
