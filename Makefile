@@ -49,7 +49,8 @@ lint-python: .venv/.package .venv/.lint
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy pympl bench
-	$(BIN)/python -m mypy.stubtest --allowlist .ci/stubtest-allowlist.txt pympl._core
+	$(BIN)/python -m mypy.stubtest --mypy-config-file pyproject.toml \
+		--allowlist .ci/stubtest-allowlist.txt pympl._core
 
 .venv/.pip:
 	$(PYTHON) -m venv .venv
