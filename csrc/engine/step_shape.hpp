@@ -41,8 +41,9 @@ StepShape cut_batch(Index rows, Index parameter_count, const WorkspaceSize& size
 
     const Index parameters = std::max<Index>(parameter_count, 1);
     // A shard's gradient should be small beside its activations, and its work worth a thread.
-    const Index least_rows = std::max<Index>({48, 4 * parameters / size.row_elements,
-                                              static_cast<Index>(kCyclesPerThread / row_cycles)});
+    const auto worth_a_thread = static_cast<Index>(kCyclesPerThread / row_cycles);
+    const Index least_rows =
+        std::max({Index{48}, 4 * parameters / size.row_elements, worth_a_thread});
     const Index affordable = kMostGradientBytes / static_cast<Index>(sizeof(T)) / parameters;
     const Index shards = power_of_two_within(std::min(rows / least_rows, affordable), kMostShards);
     // Chunks fit the cache where that costs little.

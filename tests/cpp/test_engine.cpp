@@ -273,7 +273,7 @@ Scenario by_columns() {
         .dense(5);
 }
 Scenario in_shards() {
-    return Scenario(7, 700).dense(9).then("elu", 1).then("dropout", 0.3).dense(3);
+    return Scenario(30, 700).dense(59).then("elu", 1).then("dropout", 0.3).dense(3);
 }
 Scenario in_rounds() {
     return Scenario(3, 8400).dense(2).then("tanh").then("dropout", 0.3).dense(3);
@@ -289,7 +289,7 @@ Scenario packed() {
 }
 
 TEST_CASE("the scenarios reach every way of cutting a step") {
-    CHECK_GT(cuts_of(in_shards(), 1).shards, 1);
+    CHECK_GE(cuts_of(in_shards(), 1).shards, 8);
     CHECK_UNARY(cuts_of(in_rounds(), 1).in_rounds);
     CHECK_UNARY(cuts_of(in_segments(), 1).in_segments);
     CHECK_UNARY(cuts_of(packed(), 1).packed);
