@@ -278,6 +278,11 @@ Scenario in_shards() {
 Scenario in_rounds() {
     return Scenario(3, 8400).dense(2).then("tanh").then("dropout", 0.3).dense(3);
 }
+Scenario one_shard_in_rounds() {
+    Scenario scenario = in_rounds();
+    scenario.batch = 600;
+    return scenario;
+}
 Scenario in_segments() {
     return Scenario(200, 9).dense(100).then("relu").then("dropout", 0.3).dense(90);
 }
@@ -291,6 +296,8 @@ Scenario packed() {
 TEST_CASE("the scenarios reach every way of cutting a step") {
     CHECK_GE(cuts_of(in_shards(), 1).shards, 8);
     CHECK_UNARY(cuts_of(in_rounds(), 1).in_rounds);
+    CHECK_UNARY(cuts_of(one_shard_in_rounds(), 1).in_rounds);
+    CHECK_EQ(cuts_of(one_shard_in_rounds(), 1).shards, 1);
     CHECK_UNARY(cuts_of(in_segments(), 1).in_segments);
     CHECK_UNARY(cuts_of(packed(), 1).packed);
     CHECK_EQ(cuts_of(by_rows(), 1).row_parts, 1);
@@ -303,7 +310,10 @@ TEST_CASE("the scenarios reach every way of cutting a step") {
 TEST_CASE("threads that share rows give the same bits") { check_thread_counts(by_rows()); }
 TEST_CASE("threads that share columns give the same bits") { check_thread_counts(by_columns()); }
 TEST_CASE("threads that share shards give the same bits") { check_thread_counts(in_shards()); }
-TEST_CASE("steps of several rounds give the same bits") { check_thread_counts(in_rounds()); }
+TEST_CASE("steps of several rounds give the same bits") {
+    check_thread_counts(in_rounds());
+    check_thread_counts(one_shard_in_rounds());
+}
 
 TEST_CASE("threads that share segments give the same bits") { check_thread_counts(in_segments()); }
 
@@ -330,7 +340,7 @@ TEST_CASE("embeddings give the same bits") {
 TEST_CASE("tied weights give the same bits") {
     check_thread_counts(
         Scenario(150, 20).dense(150).then("relu").tied(0, false).then("tanh").tied(0, true));
-    check_thread_counts(Scenario(40, 300).dense(3).then("tanh").tied(0, true));
+    check_thread_counts(Scenario(40, 2000).dense(3).then("tanh").tied(0, true));
 }
 
 TEST_CASE("every kind of layer and constraint gives the same bits") {
