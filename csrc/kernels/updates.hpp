@@ -13,10 +13,12 @@ PYMPL_INLINE Vec<T> adam_divisor(Vec<T> second, const Update<T>& rule) {
                     splat(rule.least_divisor));
 }
 
-template <class T, UpdateKind Kind>
-bool update_by(const Trainable<T> block, const Matrix<T> gradient, const Update<T> rule) {
-    const bool makes_zeros = rule.l1 > 0 || rule.keep_zeros;
-    Bits<T> faults{};
+template <class T, UpdateKind Kind, bool MakesZeros>
+bool update_by(const Trainable<T>& tensor, const Matrix<T>& sums, const Update<T>& scalars) {
+    const Trainable<T> block = tensor;
+    const Matrix<T> gradient = sums;
+    const Update<T> rule = scalars;
+    bool finite = true;
     for_each_vector(gradient, [&](Index i, Index j, auto lanes) PYMPL_LAMBDA {
         const Index at = i * block.weights.stride + j;
         const Vec<T> w = lanes.load(block.weights.data + at);
@@ -40,22 +42,32 @@ bool update_by(const Trainable<T> block, const Matrix<T> gradient, const Update<
             direction = first / divisor;
         }
         Vec<T> next = fma(splat(-rule.rate), direction, w * rule.decay);
-        if (makes_zeros) {
+        if constexpr (MakesZeros) {
             const Vec<T> reach = rule.shrink_rate * rule.l1 / divisor;
             next -= at_most(at_least(next, -reach), reach);
             if (rule.keep_zeros) next = w == 0 ? w : next;
         }
         // Zero if the new weight and second moment are finite, and otherwise NaN.
         const Vec<T> fault = lanes.keep((Kind == UpdateKind::adam ? next + second : next) * T{0});
-        faults |= to_bits(fault);
-        const auto commit = [&](T* place, Vec<T> value) PYMPL_LAMBDA {
-            lanes.store(place, fault == 0 ? value : lanes.load(place));
-        };
-        if constexpr (Kind != UpdateKind::sgd) commit(block.first.data + at, first);
-        if constexpr (Kind == UpdateKind::adam) commit(block.second.data + at, second);
-        lanes.store(block.weights.data + at, fault == 0 ? next : w);
+        if (lanes_with_bits<T>(to_bits(fault), kMagnitude<T>) != 0) [[unlikely]] {
+            finite = false;
+            next = fault == 0 ? next : w;
+            if constexpr (Kind != UpdateKind::sgd)
+                first = fault == 0 ? first : lanes.load(block.first.data + at);
+            if constexpr (Kind == UpdateKind::adam)
+                second = fault == 0 ? second : lanes.load(block.second.data + at);
+        }
+        lanes.store(block.weights.data + at, next);
+        if constexpr (Kind != UpdateKind::sgd) lanes.store(block.first.data + at, first);
+        if constexpr (Kind == UpdateKind::adam) lanes.store(block.second.data + at, second);
     });
-    return lanes_with_bits<T>(faults, kMagnitude<T>) == 0;
+    return finite;
+}
+
+template <class T, UpdateKind Kind>
+bool update_by(const Trainable<T>& block, const Matrix<T>& gradient, const Update<T>& rule) {
+    return rule.l1 > 0 || rule.keep_zeros ? update_by<T, Kind, true>(block, gradient, rule)
+                                          : update_by<T, Kind, false>(block, gradient, rule);
 }
 
 template <class T>
