@@ -258,6 +258,7 @@ Cuts cuts_of(const Scenario& scenario, Index threads) {
     };
     Run run(scenario, threads, spy);
     run.table.data.inputs.dense.rows = scenario.full_batches * scenario.batch;
+    if (run.table.csr) run.table.csr->rows = run.table.data.inputs.dense.rows;
     run.train();
     return cuts;
 }
@@ -276,11 +277,11 @@ Scenario in_shards() {
     return Scenario(30, 700).dense(59).then("elu", 1).then("dropout", 0.3).dense(3);
 }
 Scenario in_rounds() {
-    return Scenario(3, 8400).dense(2).then("tanh").then("dropout", 0.3).dense(3);
+    return Scenario(3, 33000).dense(2).then("tanh").then("dropout", 0.3).dense(3);
 }
 Scenario one_shard_in_rounds() {
-    Scenario scenario = in_rounds();
-    scenario.batch = 600;
+    Scenario scenario = Scenario(900, 520).dense(16).then("relu").dense(3);
+    scenario.csr = true;
     return scenario;
 }
 Scenario in_segments() {
