@@ -26,7 +26,7 @@ class TabularClassifier(ClassifierMixin, BaseTabular):  # type: ignore[misc]
     Parameters
     ----------
     effort : float, default 1
-        Trades time for accuracy: the fit takes about this many times as long.
+        Trades time for accuracy: 0.1 suits a first look, and 4 a final model.
     categorical_features : list of names or positions, optional
         Columns of numbers that are codes. Text and categorical columns need no mention.
     random_state : int or RandomState, optional

@@ -145,7 +145,7 @@ def test_probabilities_are_near_the_true_ones():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(4000, 2))
     truth = expit(2 * X[:, 0] - 3)
-    fitted = TabularClassifier(**QUICK).fit(X, rng.random(4000) < truth)
+    fitted = TabularClassifier(effort=0.2, random_state=0).fit(X, rng.random(4000) < truth)
     assert np.abs(fitted.predict_proba(X)[:, 1] - truth).mean() < 0.02
 
 
