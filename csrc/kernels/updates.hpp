@@ -14,6 +14,7 @@ PYMPL_INLINE Vec<T> adam_divisor(Vec<T> second, const Update<T>& rule) {
 }
 
 template <class T, UpdateKind Kind, bool MakesZeros>
+// NOLINTNEXTLINE(readability-function-cognitive-complexity): most branches are at compile time.
 bool update_by(const Trainable<T>& tensor, const Matrix<T>& sums, const Update<T>& scalars) {
     const Trainable<T> block = tensor;
     const Matrix<T> gradient = sums;
