@@ -46,8 +46,9 @@ const InstructionSet& choose() {
 }  // namespace
 
 const std::vector<InstructionSet>& available_instruction_sets() {
-    static const std::vector<InstructionSet> sets = detect();
-    return sets;
+    // Never destroyed: a daemon thread may still be calling kernels while the process exits.
+    static const auto* const sets = new std::vector<InstructionSet>(detect());
+    return *sets;
 }
 
 const InstructionSet& chosen_instruction_set() {

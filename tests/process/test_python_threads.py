@@ -168,6 +168,23 @@ def test_the_interpreter_exits_while_daemon_threads_work(work, in_new_process):
     assert in_new_process(script, work) == "outlived"
 
 
+@pytest.mark.parametrize("milliseconds", [0, 8, 16, 24, 32])
+def test_the_process_exits_while_a_daemon_thread_is_between_polls(milliseconds, in_new_process):
+    def script(problem, milliseconds):
+        import threading
+        import time
+
+        trainer, X, y = problem(threads=1)
+        threading.Thread(target=trainer.fit, args=(X, y, 10**9), daemon=True).start()
+        while not trainer.steps:
+            time.sleep(0.001)
+        time.sleep(milliseconds / 1000)
+        print("training")
+
+    # glibc then overwrites freed memory, so that any use of it crashes.
+    assert in_new_process(script, milliseconds, MALLOC_PERTURB_="165") == "training"
+
+
 def test_a_loss_that_refers_to_its_trainer_is_collected():
     class Agent:
         def __init__(self):
