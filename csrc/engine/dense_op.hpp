@@ -81,16 +81,14 @@ class DenseOp final : public Op<T> {
     explicit DenseOp(bool row_per_input) : row_per_input_(row_per_input) {}
 
     [[nodiscard]] Index column_parts(const Pass<T>& pass, bool backward) const override {
-        if (packed(pass).pattern != nullptr) return 1;
+        if (takes_sparse(pass) || packed(pass).pattern != nullptr) return 1;
         if (segments(pass) > 1) return pass.team.size;
         const Index depth = backward ? outputs() : inputs();
         const Index width = backward ? inputs() : outputs();
         // Two barriers, and the results pass from core to core.
         const double meeting =
             2000 + static_cast<double>(ceil_div(pass.rows * (depth + width), pass.team.size)) / 4;
-        return takes_sparse(pass)
-                   ? 1
-                   : best_column_parts<T>(pass.team.size, pass.rows, depth, width, meeting);
+        return best_column_parts<T>(pass.team.size, pass.rows, depth, width, meeting);
     }
 
     void forward(const Pass<T>& pass, Block share) const override {

@@ -230,9 +230,9 @@ class Learner {
     [[nodiscard]] auto patterns_for(const Job<T>& job) const ->
         typename PackedForTraining<T>::Patterns {
         if (job.rows < 16 * job.batch_size) return {};
-        return PackedForTraining<T>::patterns_for(
-            network.kernels, network.parameters, job.plan, optimizer,
-            job.data.inputs.sparse != nullptr && job.plan.takes_sparse);
+        return PackedForTraining<T>::patterns_for(network.kernels, network.parameters, job.plan,
+                                                  optimizer,
+                                                  reads_sparse(job.plan, job.data.inputs));
     }
 
     void differentiate(const Job<T>& job, double* report, const Control& control) {

@@ -6,6 +6,12 @@
 
 namespace pympl {
 
+// Whether the first layer can read these inputs without their being made dense.
+template <class T>
+bool reads_sparse(const Plan<T>& plan, const Inputs& inputs) {
+    return inputs.sparse != nullptr && plan.takes_sparse;
+}
+
 template <class T>
 WorkspaceSize workspace_size(const Plan<T>& plan, const Inputs& inputs, bool sparse, Index heads) {
     return {0, sparse ? plan.hidden_elements : plan.row_elements,

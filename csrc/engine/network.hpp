@@ -72,8 +72,7 @@ class Network {
 
     // By shape alone. Few chunks are a power of two, which teams divide evenly.
     [[nodiscard]] Chunks cut(const Inputs& data, Index rows, Index heads) const {
-        WorkspaceSize size =
-            workspace_size(plan, data, data.sparse != nullptr && plan.takes_sparse, heads);
+        WorkspaceSize size = workspace_size(plan, data, reads_sparse(plan, data), heads);
         size.rows = rows;
         if (rows <= 2) return {std::min<Index>(rows, 1), size};
         // Large weights need more rows to repay their fetching; giant ones fewer, to notice Ctrl-C.
@@ -95,7 +94,7 @@ class Network {
         if (rows.count == 0) return 0;
         const Index threads =
             threads_for(row_cycles(data) * static_cast<double>(rows.count), control);
-        const bool sparse = data.sparse != nullptr && plan.takes_sparse;
+        const bool sparse = reads_sparse(plan, data);
         // Packing reads each weight once more, which only many rows repay.
         std::optional<PackedForPrediction<T>> packing;
         if (rows.count >= 256) packing.emplace(kernels, parameters, plan, sparse, patterns_);

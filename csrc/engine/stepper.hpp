@@ -39,8 +39,7 @@ class Stepper {
   public:
     Stepper(const Job<T>& job, const Control& control)
         : job_(job),
-          sparse_(job.data.inputs.sparse != nullptr && job.plan.takes_sparse &&
-                  job.augmenter == nullptr &&
+          sparse_(reads_sparse(job.plan, job.data.inputs) && job.augmenter == nullptr &&
                   (!job.whole_batches || job.batch_size <= Scratch<T>::kMasks)),
           size_(workspace_size(job.plan, job.data.inputs, sparse_, job.objective.count())),
           row_cycles_(3 * job.network.row_cycles(job.data.inputs)),
