@@ -112,7 +112,7 @@ class Stepper:
     def _connect(self, steps: int, epochs: int) -> None:
         """Make a learner, with its moments at zero, for the model's present network."""
         model, tasks = self.model, self._tasks
-        self._functions, built_in = sort_augmentations(self.augment, model.n_inputs, tasks)
+        self._functions, built_in = sort_augmentations(self.augment, model, tasks)
         self._frozen_tensors = select_tensors(model, self.frozen, "frozen")
         self._objective = Objective(
             model,

@@ -12,7 +12,9 @@ from typing import Any, ClassVar, TypeAlias
 
 from pympl import _checks
 from pympl._description import Description
+from pympl.embeddings import Embedding
 from pympl.losses import CustomLoss, Task
+from pympl.model import Sequential
 
 
 class Augmentation(Description, ABC):
@@ -103,15 +105,21 @@ Augment: TypeAlias = Augmentation | AugmentFunction
 
 
 def sort_augmentations(
-    augment: Sequence[Augment], n_inputs: int, tasks: Sequence[Task]
+    augment: Sequence[Augment], model: Sequential, tasks: Sequence[Task]
 ) -> tuple[list[AugmentFunction], list[tuple[str, list[float]]]]:
     """The user's functions, which run first, and the engine's part."""
     functions, built_in = [], []
+    reads_codes = any(isinstance(layer, Embedding) for layer in model.layers)
     for item in augment:
         if isinstance(item, Mixup) and any(isinstance(task.loss, CustomLoss) for task in tasks):
             raise ValueError("Mixup cannot blend the targets of a custom loss; use a function")
+        if isinstance(item, Mixup | GaussianNoise) and reads_codes:
+            raise ValueError(
+                f"{item!r} would turn the codes of an Embedding into unknown categories; "
+                "use a function that leaves those columns alone"
+            )
         if isinstance(item, Augmentation):
-            built_in.append((item.kind, item.constants(n_inputs)))
+            built_in.append((item.kind, item.constants(model.n_inputs)))
         elif callable(item) and not isinstance(item, type):
             functions.append(item)
         else:

@@ -84,3 +84,10 @@ def test_a_frozen_embedding_stays_while_the_one_before_it_learns():
 def test_bad_sizes_are_named(make, named):
     with pytest.raises(ValueError, match=named):
         make()
+
+
+@pytest.mark.parametrize("augment", [pympl.Mixup(), pympl.GaussianNoise(0.1)])
+def test_augmentations_that_would_spoil_codes_are_refused(augment):
+    model = pympl.Sequential([pympl.Embedding(2, [5], width=3), pympl.Dense(4, 1)])
+    with pytest.raises(ValueError, match="codes of an Embedding"):
+        pympl.Trainer(model, pympl.MSE(), pympl.Adam(), augment=augment)
