@@ -1,6 +1,7 @@
 """The table estimators, as users call them."""
 
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -92,6 +93,16 @@ def test_files_and_pickles_predict_the_same(name, request, tmp_path):
         assert (type(copy), copy.get_params()) == (type(fitted), fitted.get_params())
         np.testing.assert_array_equal(getattr(copy, method)(frame), getattr(fitted, method)(frame))
         np.testing.assert_array_equal(copy.predict(frame), fitted.predict(frame), strict=True)
+
+
+def test_a_version_1_file_loads_for_ever():
+    """Never write this file again. It holds small networks that were fitted on `shop(400)`."""
+    fitted = pympl.load(Path(__file__).with_name("version1.safetensors"))
+    rows = {"price": [2e6, 1e5], "colour": ["red", None], "store": [7, 99], "constant": 1}
+    frame = pd.DataFrame(rows | {"member": [None, True], "day": ["2021-05-01", "2022-02-02"]})
+    assert fitted.predict(frame).tolist() == ["high", "low"]
+    doubts = fitted.predict_proba(frame).min(axis=1)
+    np.testing.assert_allclose(doubts, [1.741429e-3, 2.773890e-4], rtol=1e-4)
 
 
 @pytest.mark.parametrize(
