@@ -19,16 +19,19 @@ from .tables import is_classification, read_table, score, split_table
 
 
 def _designs(**changes: Any) -> tuple[Any, str, Any]:
-    return ensemble, "DESIGNS", [replace(design, **changes) for design in designs.DESIGNS]
+    return (
+        ensemble,
+        "DESIGNS",
+        {name: replace(design, **changes) for name, design in designs.DESIGNS.items()},
+    )
 
 
 # name -> (where, which attribute, its replacement)
 ABLATIONS: dict[str, tuple[Any, str, Any]] = {
     "periodic": _designs(curves=0),
-    "gates": _designs(gate_rate=0.0, gate_penalty=0.0),
+    "gates": _designs(gate_penalty=0.0),
     "dropout": _designs(dropout=0.0),
-    "designs": (ensemble, "DESIGNS", designs.DESIGNS[1:2] * len(designs.DESIGNS)),
-    "screening": (ensemble, "_FEWEST_COLUMNS_SCREENED", np.inf),
+    "screening": _designs(screened=False),
     "smoothing": (ensemble, "_SMOOTHING", 0.0),
     "stopping": (ensemble, "KeepBest", lambda held, truth: pympl.Callback()),
     "calibration": (scoring.Truth, "sharpness", lambda truth, z: 1.0),

@@ -7,6 +7,7 @@ import numpy as np
 
 from pympl._types import Array, Rows
 from pympl.activations import ReLU
+from pympl.augmentation import Mixup
 from pympl.callbacks import Callback
 from pympl.embeddings import Embedding, PeriodicEmbedding
 from pympl.initializers import Normal
@@ -27,28 +28,37 @@ _LOOKS = 20
 
 @dataclass(frozen=True)
 class Design:
-    """Embeddings and a gate on each input, then ReLU layers, trained by Adam on a cosine."""
+    """Embeddings, then ReLU layers, trained by Adam on a cosine."""
 
-    hidden: tuple[int, ...]
     sigma: float
     """The spread of the periodic embeddings' starting frequencies."""
-    dropout: float
-    lr: float
-    gate_penalty: float
-    epochs: int
-    gates_curves: bool = False
-    """Whether the gates follow the periodic embeddings, with one for each curve."""
-    curves: int = 3
-    gate_rate: float = 1.0
+    lr: float = 0.012
+    epochs: int = 75
     weight_decay: float = 0.0
+    mixup: float = 0.0
+    screened: bool = False
+    """Whether it reads only the relevant inputs."""
+    gate_penalty: float = 0.0
+    """If not zero, the L1 strength on a gate for each embedded value."""
+    curves: int = 3
+    dropout: float = 0.05
+    hidden: tuple[int, ...] = (128, 128)
 
     def trainer(self, inputs: Sequence[Input], n_outputs: int, truth: Truth) -> Trainer:
         """An untrained network for a table, with its trainer."""
-        n_rows = len(truth.y)
-        layers = self._front(inputs, self.gate_penalty * (_USUAL_ROWS / n_rows) ** 0.5)
-        width = len(inputs)
-        for layer in layers:
-            width = layer.output_width(width)
+        n_rows, width = len(truth.y), len(inputs)
+        layers: list[Layer] = []
+        if levels := [one.n_levels for one in inputs if one.role == "code"]:
+            layers.append(Embedding(width, levels))
+            width = layers[-1].output_width(width)
+        if (n_numbers := sum(one.role == "number" for one in inputs)) and self.curves:
+            layers.append(
+                PeriodicEmbedding(width, n_numbers, self.curves, sigma=self.sigma, decay_scale=0)
+            )
+            width = layers[-1].output_width(width)
+        if self.gate_penalty:
+            penalty = L1(self.gate_penalty * (_USUAL_ROWS / n_rows) ** 0.5)
+            layers.append(Scale(width, penalty, rate_scale=4, decay_scale=0))
         for size in self.hidden:
             layers += [_dense(width, size), ReLU(), Dropout(self.dropout)]
             width = size
@@ -58,38 +68,21 @@ class Design:
             AdamW(Cosine(self.lr, warmup=0.05), (0.9, 0.95), weight_decay=self.weight_decay),
             batch_size=int(np.clip(2 ** round(np.log2(1.5 * n_rows**0.5)), 32, 256)),
             seed=0,
+            augment=[Mixup(self.mixup)] if self.mixup and not levels else [],
         )
 
     def epochs_for(self, n_rows: int, factor: float) -> int:
         """Larger tables get more steps, in fewer epochs."""
         return max(1, round(factor * self.epochs * (_USUAL_ROWS / n_rows) ** 0.25))
 
-    def _front(self, inputs: Sequence[Input], penalty: float) -> list[Layer]:
-        layers: list[Layer] = []
-        width = len(inputs)
-        if levels := [one.n_levels for one in inputs if one.role == "code"]:
-            layers.append(Embedding(width, levels))
-            width = layers[-1].output_width(width)
-        gate_place = len(layers)
-        if (n_numbers := sum(one.role == "number" for one in inputs)) and self.curves:
-            layers.append(
-                PeriodicEmbedding(width, n_numbers, self.curves, sigma=self.sigma, decay_scale=0)
-            )
-            if self.gates_curves:
-                gate_place, width = len(layers), layers[-1].output_width(width)
-        gate = Scale(width, L1(penalty), rate_scale=self.gate_rate, decay_scale=0)
-        layers.insert(gate_place, gate)
-        return layers
 
-
-DESIGNS = (
-    Design((128, 128), 0.07, 0.12, 0.02, 3e-4, 75),
-    Design((128, 128), 0.7, 0.05, 0.012, 5e-4, 75, gates_curves=True),
-    Design((128, 128, 128), 0.25, 0.08, 0.008, 1.5e-3, 75, gates_curves=True),
-)
-# Small, and penalised so hard that the gates of useless columns close. Decay keeps the
-# weights from growing to make up for a closing gate.
-SCOUT = Design((64, 64), 0.3, 0.1, 0.005, 0.014, 25, curves=1, gate_rate=4.0, weight_decay=0.1)
+DESIGNS = {
+    "blended": Design(0.5, lr=0.006, weight_decay=0.1, mixup=0.4),
+    "smooth": Design(0.1),
+    "sharp": Design(0.7, screened=True),
+    # Decay keeps the weights from growing to make up for a closing gate.
+    "sparse": Design(0.7, epochs=50, weight_decay=0.2, screened=True, gate_penalty=0.01),
+}
 
 
 class KeepBest(Callback):

@@ -1,4 +1,4 @@
-"""Screen the columns, race a few designs on held-out rows, and give the winners more members."""
+"""Race a few designs on held-out rows, and give the winners more members."""
 
 from __future__ import annotations
 
@@ -10,21 +10,16 @@ import numpy as np
 from joblib import Parallel, delayed
 
 from pympl._types import Array, Rows
-from pympl.embeddings import Embedding
-from pympl.layers import Scale
 from pympl.model import Sequential
 from pympl.selection._copies import Job, Outcome, Recipe, draw_seed
-from pympl.tabular.designs import DESIGNS, SCOUT, Design, KeepBest
+from pympl.tabular.designs import DESIGNS, Design, KeepBest
 from pympl.tabular.encoding import Input
+from pympl.tabular.relevance import relevant_inputs
 from pympl.tabular.scoring import Truth
 
 N_FOLDS = 8
-_SCOUTS = 4
-_FEWEST_COLUMNS_SCREENED = 12
-_OPEN_GATE = 0.02
-_SCREENING_HANDICAP = 15
 _ROWS_TO_JUDGE = 1000
-_LATER_MEMBERS = 10
+_LATER_MEMBERS = 8
 _SMOOTHING = 0.05
 
 
@@ -40,17 +35,16 @@ def predict(members: Sequence[Member], X: Array, threads: int | None) -> Array:
     """The ensemble's raw outputs."""
     total = np.zeros((len(X), members[0].model.n_outputs))
     for model, inputs, weight in members:
-        total += weight * model(X if len(inputs) == X.shape[1] else X[:, inputs], threads)
+        total += weight * model(_columns(X, inputs), threads)
     return total
 
 
 @dataclass(eq=False)
 class _Entry:
-    """A design on some of the inputs, and its members so far, one for each fold in turn."""
+    """A design and its members so far, one for each fold in turn, with the inputs of each."""
 
     design: Design
-    inputs: Rows
-    X: Array
+    inputs: list[Rows] = field(default_factory=list)
     outcomes: list[Outcome] = field(default_factory=list)
 
     def held_out_outputs(self) -> Array:
@@ -62,7 +56,7 @@ class Contest:
     """The course of one fit.
 
     The first `n_train` rows of `X` may be trained on. A member is stopped on one of `folds`, and
-    trained on the others of those rows. `report` is called after each member.
+    trained on the others of those rows. `report` gets the number of members to be, after each.
     """
 
     X: Array
@@ -75,6 +69,7 @@ class Contest:
     threads: int
     report: Callable[[int], None]
     _started: int = 0
+    _relevant: list[Rows] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self._training = self.truth.take(np.arange(self.n_train))
@@ -89,52 +84,18 @@ class Contest:
 
     def run(self) -> list[Member]:
         """Train the ensemble."""
-        entries = self._race()
-        judge = self._held_out_truth(entries[0])
+        entries = [_Entry(design) for design in DESIGNS.values()]
+        self._train([(entry, self._heats) for entry in entries])
+        judge = self.truth.take(np.concatenate([outcome.test for outcome in entries[0].outcomes]))
         shares = judge.shares([entry.held_out_outputs() for entry in entries])
-        counts = _apportion(shares, self._later, self._heats)
-        self._train(list(zip(entries, counts, strict=True)), 0)
+        self._train(list(zip(entries, _apportion(shares, self._later, self._heats), strict=True)))
         shares *= self._sharpness(entries, shares)
         return [
-            Member(outcome.model, entry.inputs, share / len(entry.outcomes))
+            Member(outcome.model, inputs, share / len(entry.outcomes))
             for entry, share in zip(entries, shares.tolist(), strict=True)
-            for outcome in entry.outcomes
+            for inputs, outcome in zip(entry.inputs, entry.outcomes, strict=True)
             if outcome.model is not None
         ]
-
-    def _race(self) -> list[_Entry]:
-        """Train each design on the first folds, on the screened columns if those do better."""
-        first, *others = DESIGNS
-        entries = [_Entry(first, np.arange(len(self.inputs)), self.X)]
-        screened = self._screen(entries[0])
-        if screened is not None:
-            entries.append(_Entry(first, screened, np.take(self.X, screened, axis=1)))
-            self._train(
-                [(e, self._heats) for e in entries], len(others) * self._heats + self._later
-            )
-            judge = self._held_out_truth(entries[0])
-            whole, part = (judge.calibrated_loss(entry.held_out_outputs()) for entry in entries)
-            # The scouts saw these rows, which flatters their choice of columns.
-            if part * (1 + _SCREENING_HANDICAP / len(judge.y)) < whole:
-                entries.reverse()
-        entries += [_Entry(design, entries[0].inputs, entries[0].X) for design in others]
-        self._train([(e, self._heats) for e in entries if not e.outcomes], self._later)
-        return entries
-
-    def _screen(self, whole: _Entry) -> Rows | None:
-        """The inputs of the columns that most scouts use, unless that is none or nearly all."""
-        sources = np.array([one.position for one in self.inputs])
-        n_columns = len(np.unique(sources))
-        if n_columns < _FEWEST_COLUMNS_SCREENED:
-            return None
-        scouts = _Entry(SCOUT, whole.inputs, whole.X)
-        self._train([(scouts, _SCOUTS)], len(DESIGNS) * self._heats + self._later)
-        votes = np.zeros(sources.max() + 1, int)
-        for outcome in scouts.outcomes:
-            assert outcome.model is not None
-            votes[np.unique(sources[_open_gates(outcome.model)])] += 1
-        kept = np.flatnonzero(votes > _SCOUTS / 2)
-        return np.flatnonzero(np.isin(sources, kept)) if 0 < len(kept) < 0.8 * n_columns else None
 
     def _sharpness(self, entries: Sequence[_Entry], shares: Array) -> float:
         """Calibrate on each row's average over the members that did not train on it."""
@@ -146,49 +107,78 @@ class Contest:
         rows = np.flatnonzero(totals)
         return self.truth.take(rows).sharpness(sums[rows] / totals[rows])
 
-    def _held_out_truth(self, entry: _Entry) -> Truth:
-        return self.truth.take(np.concatenate([outcome.test for outcome in entry.outcomes]))
-
-    def _train(self, orders: Sequence[tuple[_Entry, int]], to_follow: int) -> None:
+    def _train(self, orders: Sequence[tuple[_Entry, int]]) -> None:
         """Give each entry that many more members, side by side."""
-        entries = [entry for entry, count in orders for _ in range(count)]
-        turns = [len(entry.outcomes) + k for entry, count in orders for k in range(count)]
-        workers = min(self.threads, len(entries))
+        turns = [(entry, len(entry.outcomes) + k) for entry, count in orders for k in range(count)]
+        self._screen(max((turn + 1 for entry, turn in turns if entry.design.screened), default=0))
+        workers = min(self.threads, len(turns))
         recipes: list[Recipe] = []
         calls = []
-        for entry, turn in zip(entries, turns, strict=True):
-            held = self.folds[turn % len(self.folds)]
-            job = Job(np.setdiff1d(np.arange(self.n_train), held, assume_unique=True), held)
-            recipes.append(self._recipe(entry, held, self.threads // workers))
-            calls.append(
-                delayed(recipes[-1].fit)(0, job, entry.X, self._targets, self.truth.weights)
-            )
-        # The engine releases the GIL, so threads serve, and share the data.
-        parallel = Parallel(workers, backend="threading", return_as="generator")
+        for entry, turn in turns:
+            job, inputs = self._job(turn), self._inputs_for(entry.design, turn)
+            entry.inputs.append(inputs)
+            recipes.append(self._recipe(entry.design, inputs, job.test, self.threads // workers))
+            calls.append(delayed(self._fit)(recipes[-1], job, inputs, entry.design))
         try:
-            for entry, outcome in zip(entries, parallel(calls), strict=True):
+            for (entry, _), outcome in zip(turns, _side_by_side(workers)(calls), strict=True):
                 entry.outcomes.append(outcome)
-                self.report(self._started + to_follow)
+                self.report(len(DESIGNS) * self._heats + self._later)
         finally:
             for recipe in reversed(recipes):
                 recipe.cancel()
 
-    def _recipe(self, entry: _Entry, held: Rows, threads: int) -> Recipe:
-        inputs = [self.inputs[index] for index in entry.inputs]
-        scouting = entry.design is SCOUT
+    def _job(self, turn: int) -> Job:
+        held = self.folds[turn % len(self.folds)]
+        return Job(np.setdiff1d(np.arange(self.n_train), held, assume_unique=True), held)
+
+    def _screen(self, n_turns: int) -> None:
+        """Find each turn's relevant inputs without its held-out rows, which must judge them."""
+        self._relevant += _side_by_side(self.threads)(
+            delayed(relevant_inputs)(
+                self.X,
+                self.inputs,
+                self.truth,
+                self._job(turn).train,
+                draw_seed(self.seed, 0, turn),
+            )
+            for turn in range(len(self._relevant), n_turns)
+        )
+
+    def _inputs_for(self, design: Design, turn: int) -> Rows:
+        if design.screened:
+            return self._relevant[turn]
+        # Codes cannot be blended.
+        plain = [index for index, one in enumerate(self.inputs) if one.role != "code"]
+        return np.arange(len(plain if design.mixup and plain else self.inputs))
+
+    def _recipe(self, design: Design, inputs: Rows, held: Rows, threads: int) -> Recipe:
+        described = [self.inputs[index] for index in inputs]
         self._started += 1
         return Recipe(
-            trainer=entry.design.trainer(inputs, self._targets.shape[1], self._training),
+            trainer=design.trainer(described, self._targets.shape[1], self._training),
             unit="member",
             seed=draw_seed(self.seed, self._started),
-            # Gates need their time to close, whatever the effort.
-            epochs=entry.design.epochs_for(self.n_train, 1.0 if scouting else self._stretch),
+            epochs=design.epochs_for(self.n_train, self._stretch),
             validation=None,
-            callbacks=[] if scouting else [KeepBest(held, self.truth.take(held))],
+            callbacks=[KeepBest(held, self.truth.take(held))],
             resume=None,
             names=None,
             threads=threads,
         )
+
+    def _fit(self, recipe: Recipe, job: Job, inputs: Rows, design: Design) -> Outcome:
+        # Mixup softens the labels in its own way.
+        y = self.truth.y if design.mixup else self._targets
+        return recipe.fit(0, job, _columns(self.X, inputs), y, self.truth.weights)
+
+
+def _side_by_side(workers: int) -> Parallel:
+    # The engine and the trees release the GIL, so threads serve, and share the data.
+    return Parallel(workers, backend="threading", return_as="generator")
+
+
+def _columns(X: Array, inputs: Rows) -> Array:
+    return X if len(inputs) == X.shape[1] else np.take(X, inputs, axis=1)
 
 
 def _smoothed(y: Array, training: Truth) -> Array:
@@ -205,14 +195,3 @@ def _apportion(shares: Array, seats: int, held: int) -> list[int]:
     for _ in range(seats):
         counts[np.argmax(shares / (held + counts + 0.5))] += 1
     return list(counts.tolist())
-
-
-def _open_gates(scout: Sequential) -> Array:
-    """Whether each input gets through. A code has a gate for each value of its vector."""
-    first = scout.layers[0]
-    place = next(i for i, layer in enumerate(scout.layers) if isinstance(layer, Scale))
-    gates = np.abs(scout.parameters()[f"{place}.weight"]) > _OPEN_GATE
-    if not isinstance(first, Embedding):
-        return gates
-    plain, vectors = np.split(gates, [first.n - len(first.levels)])
-    return np.concatenate([plain, vectors.reshape(-1, first.width).any(axis=1)])
