@@ -1,8 +1,9 @@
-// Periodic embeddings, vectorised along the waves of one feature.
+// Periodic embeddings and their gradients.
 #pragma once
 
-#include "kernels/elementwise.hpp"
+#include "kernels/kernels.hpp"
 #include "kernels/math.hpp"
+#include "kernels/transpose.hpp"
 
 namespace pympl {
 namespace {
@@ -31,13 +32,41 @@ PYMPL_INLINE Vec<T> phase_slopes(const Waves<T>& waves, const T* incoming, Index
     return sum * sine * static_cast<T>(-2 * kPi);
 }
 
+// `Count` curves of feature f from curve `first`, for the rows in the lanes of x.
+template <int Count, class T>
+PYMPL_INLINE void put_curves(Strip<T>& out, Vec<T> x, const Waves<T>& waves, Index f, Index first) {
+    Vec<T> sums[Count]{};
+    for (Index j = 0; j < waves.frequencies.columns; ++j) {
+        const Vec<T> turns =
+            fma(splat(waves.frequencies.row(f)[j]), x, splat(waves.phases.row(f)[j]));
+        const Vec<T> cosine = sincos_of_turns(turns).cosine;
+        PYMPL_UNROLL
+        for (int c = 0; c < Count; ++c)
+            sums[c] = fma(splat(waves.weights.row(first + c)[j]), cosine, sums[c]);
+    }
+    PYMPL_UNROLL
+    for (int c = 0; c < Count; ++c) out.put(first + c, sums[c]);
+}
+
+// The lanes are rows here, so that the sum over the waves needs no shuffling.
 template <class T>
-void periodic(const Matrix<T>& out, const Matrix<T>& in, const Waves<T>& waves) {
-    clear(out);
-    for_each_wave(in, waves, [=](Index i, Index f, Index j, auto lanes, auto wave) PYMPL_LAMBDA {
-        for (Index c = f * waves.width; c < (f + 1) * waves.width; ++c)
-            out.row(i)[c] += sum_lanes(wave.cosine * lanes.load(waves.weights.row(c) + j));
-    });
+void periodic(const Matrix<T>& out, const Matrix<T>& in, const Waves<T>& all) {
+    constexpr int kCurvesAtOnce = 4;
+    const Waves<T> waves = all;
+    for (Index top = 0; top < in.rows; top += kLanes<T>) {
+        const Range rows{top, least(top + kLanes<T>, in.rows)};
+        Strip<T> features(in.slice(rows), true);
+        Strip<T> curves(out.slice(rows), true);
+        for (Index f = 0; f < in.columns; ++f) {
+            const Vec<T> x = features.get(f);
+            const Index end = (f + 1) * waves.width;
+            for (Index c = f * waves.width; c < end; c += kCurvesAtOnce) {
+                with_constant<kCurvesAtOnce>(end - c, [&](auto count) PYMPL_LAMBDA {
+                    put_curves<count>(curves, x, waves, f, c);
+                });
+            }
+        }
+    }
 }
 
 template <class T>

@@ -234,7 +234,7 @@ TEST_CASE_TEMPLATE("noise ignores blocks, dtype and instruction set", T, float, 
 
 TEST_CASE_TEMPLATE("periodic embeddings and their gradients", T, float, double) {
     constexpr Index kFeatures = 2;
-    constexpr Index kWidth = 3;
+    constexpr Index kWidth = 6;
     constexpr double kTurn = 2 * std::numbers::pi;
     for_each_shape<T>([&](const Kernels<T>& kernels, Index rows, Index count) {
         Random random;
