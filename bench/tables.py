@@ -32,6 +32,13 @@ def read_table(path: Path) -> pd.DataFrame:
     return pd.read_csv(path, keep_default_na=False, na_values=[""], low_memory=False)
 
 
+def write_tables(tables: dict[str, pd.DataFrame], folder: Path) -> None:
+    """Write a CSV file for each table."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, table in tables.items():
+        table.to_csv(folder / f"{name}.csv", index=False)
+
+
 def split_table(table: pd.DataFrame, seed: int) -> list[Any]:
     """Shuffle and hold out a quarter: `X_train, X_test, y_train, y_test`."""
     X, y = table.iloc[:, :-1], table.iloc[:, -1]

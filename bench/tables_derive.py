@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from sklearn.datasets import load_digits
 
-from .tables import find_tables, read_table
+from .tables import find_tables, read_table, write_tables
 
 
 def with_noise(table: pd.DataFrame, count: int) -> pd.DataFrame:
@@ -61,9 +61,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("source", type=Path)
     parser.add_argument("destination", type=Path)
     args = parser.parse_args(argv)
-    args.destination.mkdir(parents=True, exist_ok=True)
-    for name, table in derive(args.source).items():
-        table.to_csv(args.destination / f"{name}.csv", index=False)
+    write_tables(derive(args.source), args.destination)
 
 
 if __name__ == "__main__":

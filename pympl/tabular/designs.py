@@ -28,7 +28,7 @@ _LOOKS = 20
 
 @dataclass(frozen=True)
 class Design:
-    """Embeddings, then ReLU layers, trained by Adam on a cosine."""
+    """Embeddings, then two ReLU layers, trained by Adam on a cosine."""
 
     sigma: float
     """The spread of the periodic embeddings' starting frequencies."""
@@ -42,7 +42,6 @@ class Design:
     """If not zero, the L1 strength on a gate for each embedded value."""
     curves: int = 3
     dropout: float = 0.05
-    hidden: tuple[int, ...] = (128, 128)
 
     def trainer(self, inputs: Sequence[Input], n_outputs: int, truth: Truth) -> Trainer:
         """An untrained network for a table, with its trainer."""
@@ -59,14 +58,15 @@ class Design:
         if self.gate_penalty:
             penalty = L1(self.gate_penalty * (_USUAL_ROWS / n_rows) ** 0.5)
             layers.append(Scale(width, penalty, rate_scale=4, decay_scale=0))
-        for size in self.hidden:
+        # A narrow last layer saves a fifth of the time, but many classes need room.
+        for size in (128, _power_of_two(4 * n_outputs, 64, 256)):
             layers += [_dense(width, size), ReLU(), Dropout(self.dropout)]
             width = size
         return Trainer(
             Sequential([*layers, _dense(width, n_outputs)], seed=0),
             CrossEntropy() if truth.is_classes else MSE(),
             AdamW(Cosine(self.lr, warmup=0.05), (0.9, 0.95), weight_decay=self.weight_decay),
-            batch_size=int(np.clip(2 ** round(np.log2(1.5 * n_rows**0.5)), 32, 256)),
+            batch_size=_power_of_two(1.5 * n_rows**0.5, 32, 256),
             seed=0,
             augment=[Mixup(self.mixup)] if self.mixup and not levels else [],
         )
@@ -110,3 +110,7 @@ class KeepBest(Callback):
 
 def _dense(n_in: int, n_out: int) -> Dense:
     return Dense(n_in, n_out, init=Normal(0.7 / n_in**0.5))
+
+
+def _power_of_two(near: float, least: int, most: int) -> int:
+    return int(np.clip(2 ** round(np.log2(near)), least, most))

@@ -9,7 +9,7 @@ from pympl._types import Array, Rows
 from pympl.tabular.encoding import Input
 from pympl.tabular.scoring import Truth
 
-_TREES = 30
+_TREES = 15
 _MOST_ROWS = 3000
 _LEAST_IMPORTANCE = 0.1
 

@@ -5,7 +5,8 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-from pympl_bench import tables
+from pympl_bench import tables, tables_ablation
+from sklearn.datasets import make_classification
 from sklearn.dummy import DummyClassifier, DummyRegressor
 
 
@@ -48,3 +49,13 @@ def test_errors_are_measured_once_on_a_held_out_quarter(fits, tmp_path, capsys):
 def test_an_empty_folder_is_refused(tmp_path):
     with pytest.raises(SystemExit, match="holds no"):
         tables.main([str(tmp_path)])
+
+
+def test_every_ablation_changes_the_model(tmp_path):
+    X, y = make_classification(160, 8, flip_y=0.3, class_sep=3, random_state=0)
+    pd.DataFrame(X).assign(y=y > 0).to_csv(tmp_path / "table.csv", index=False)
+    losses = [
+        tables_ablation.measure(tmp_path / "table.csv", without, effort=0.1, seed=0)[0]
+        for without in ["", *tables_ablation.ABLATIONS]
+    ]
+    assert len(set(losses)) == len(losses)

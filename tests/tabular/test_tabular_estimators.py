@@ -13,7 +13,10 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import pympl
 from pympl import TabularClassifier, TabularRegressor
+from pympl.tabular.encoding import Input
 from pympl.tabular.folds import held_out_folds
+from pympl.tabular.relevance import relevant_inputs
+from pympl.tabular.scoring import Truth
 
 QUICK = {"effort": 0.02, "random_state": 0}
 
@@ -167,6 +170,21 @@ def test_noise_columns_are_screened_out():
     fitted = TabularRegressor(effort=0.1, random_state=0).fit(X[:1000], y[:1000])
     assert max(fitted.members_, key=lambda member: member.weight).inputs.tolist() == [3, 17, 30]
     assert fitted.score(X[1000:], y[1000:]) > 0.9
+
+
+def test_screening_never_sees_the_rows_that_judge_it():
+    X = np.random.default_rng(0).normal(size=(600, 12))
+    y = np.where(np.arange(600) < 300, X[:, 2], 9 * X[:, 7])
+    inputs = [Input(position, "number") for position in range(11)] + [Input(11, "code", 50)]
+    kept = relevant_inputs(X, inputs, Truth(y[:, None], np.ones(600)), np.arange(300), seed=0)
+    assert kept.tolist() == [2, 11]
+
+
+def test_a_table_of_nothing_but_many_levelled_categories_is_learned():
+    codes = np.arange(1200) % 100
+    frame, y = pd.DataFrame({"store": codes.astype(str)}).radd("s"), codes % 3
+    fitted = TabularClassifier(effort=0.1, random_state=0).fit(frame[:1000], y[:1000])
+    assert fitted.score(frame[1000:], y[1000:]) > 0.95
 
 
 def test_groups_prevent_confidence_that_comes_from_repeated_rows():
