@@ -39,8 +39,6 @@ ABLATIONS: dict[str, Change] = {
     "periodic": _in_every_design(curves=0),
     "screening": _in_every_design(screened=False),
     "gates": _in_every_design(gate_penalty=0.0),
-    "mixup": _in_every_design(mixup=0.0),
-    "dropout": _in_every_design(dropout=0.0),
     "smoothing": (ensemble, "_SMOOTHING", 0.0),
     "stopping": (ensemble, "KeepBest", lambda held, truth: pympl.Callback()),
     "calibration": (scoring.Truth, "sharpness", lambda truth, z: 1.0),

@@ -7,11 +7,10 @@ import numpy as np
 
 from pympl._types import Array, Rows
 from pympl.activations import ReLU
-from pympl.augmentation import Mixup
 from pympl.callbacks import Callback
 from pympl.embeddings import Embedding, PeriodicEmbedding
 from pympl.initializers import Normal
-from pympl.layers import Dense, Dropout, Layer, Scale
+from pympl.layers import Dense, Layer, Scale
 from pympl.losses import MSE, CrossEntropy
 from pympl.model import Sequential
 from pympl.optimizers import AdamW
@@ -24,6 +23,7 @@ from pympl.trainer import Trainer
 # The size of table for which a design states its epochs and its penalty.
 _USUAL_ROWS = 4000
 _LOOKS = 20
+_RATE = 0.012
 
 
 @dataclass(frozen=True)
@@ -32,16 +32,13 @@ class Design:
 
     sigma: float
     """The spread of the periodic embeddings' starting frequencies."""
-    lr: float = 0.012
     epochs: int = 75
     weight_decay: float = 0.0
-    mixup: float = 0.0
     screened: bool = False
     """Whether it reads only the relevant inputs."""
     gate_penalty: float = 0.0
     """If not zero, the L1 strength on a gate for each embedded value."""
     curves: int = 3
-    dropout: float = 0.05
 
     def trainer(self, inputs: Sequence[Input], n_outputs: int, truth: Truth) -> Trainer:
         """An untrained network for a table, with its trainer."""
@@ -60,15 +57,14 @@ class Design:
             layers.append(Scale(width, penalty, rate_scale=4, decay_scale=0))
         # A narrow last layer saves a fifth of the time, but many classes need room.
         for size in (128, _power_of_two(4 * n_outputs, 64, 256)):
-            layers += [_dense(width, size), ReLU(), Dropout(self.dropout)]
+            layers += [_dense(width, size), ReLU()]
             width = size
         return Trainer(
             Sequential([*layers, _dense(width, n_outputs)], seed=0),
             CrossEntropy() if truth.is_classes else MSE(),
-            AdamW(Cosine(self.lr, warmup=0.05), (0.9, 0.95), weight_decay=self.weight_decay),
+            AdamW(Cosine(_RATE, warmup=0.05), (0.9, 0.95), weight_decay=self.weight_decay),
             batch_size=_power_of_two(1.5 * n_rows**0.5, 32, 256),
             seed=0,
-            augment=[Mixup(self.mixup)] if self.mixup and not levels else [],
         )
 
     def epochs_for(self, n_rows: int, factor: float) -> int:
@@ -77,7 +73,6 @@ class Design:
 
 
 DESIGNS = {
-    "blended": Design(0.5, lr=0.006, weight_decay=0.1, mixup=0.4),
     "smooth": Design(0.1),
     "sharp": Design(0.7, screened=True),
     # Decay keeps the weights from growing to make up for a closing gate.

@@ -19,7 +19,7 @@ from pympl.tabular.scoring import Truth
 
 N_FOLDS = 8
 _ROWS_TO_JUDGE = 1000
-_LATER_MEMBERS = 8
+_LATER_MEMBERS = 10
 _SMOOTHING = 0.05
 
 
@@ -115,10 +115,11 @@ class Contest:
         recipes: list[Recipe] = []
         calls = []
         for entry, turn in turns:
-            job, inputs = self._job(turn), self._inputs_for(entry.design, turn)
+            job = self._job(turn)
+            inputs = self._relevant[turn] if entry.design.screened else np.arange(len(self.inputs))
             entry.inputs.append(inputs)
             recipes.append(self._recipe(entry.design, inputs, job.test, self.threads // workers))
-            calls.append(delayed(self._fit)(recipes[-1], job, inputs, entry.design))
+            calls.append(delayed(self._fit)(recipes[-1], job, inputs))
         try:
             for (entry, _), outcome in zip(turns, _side_by_side(workers)(calls), strict=True):
                 entry.outcomes.append(outcome)
@@ -144,13 +145,6 @@ class Contest:
             for turn in range(len(self._relevant), n_turns)
         )
 
-    def _inputs_for(self, design: Design, turn: int) -> Rows:
-        if design.screened:
-            return self._relevant[turn]
-        # Codes cannot be blended.
-        plain = [index for index, one in enumerate(self.inputs) if one.role != "code"]
-        return np.arange(len(plain if design.mixup and plain else self.inputs))
-
     def _recipe(self, design: Design, inputs: Rows, held: Rows, threads: int) -> Recipe:
         described = [self.inputs[index] for index in inputs]
         self._started += 1
@@ -166,10 +160,8 @@ class Contest:
             threads=threads,
         )
 
-    def _fit(self, recipe: Recipe, job: Job, inputs: Rows, design: Design) -> Outcome:
-        # Mixup softens the labels in its own way.
-        y = self.truth.y if design.mixup else self._targets
-        return recipe.fit(0, job, _columns(self.X, inputs), y, self.truth.weights)
+    def _fit(self, recipe: Recipe, job: Job, inputs: Rows) -> Outcome:
+        return recipe.fit(0, job, _columns(self.X, inputs), self._targets, self.truth.weights)
 
 
 def _side_by_side(workers: int) -> Parallel:
