@@ -9,9 +9,10 @@ from pympl._types import Array, Rows
 from pympl.tabular.encoding import Input
 from pympl.tabular.scoring import Truth
 
-_TREES = 15
+_TREES = 30
 _MOST_ROWS = 3000
 _LEAST_IMPORTANCE = 0.1
+_ABOVE_NOISE = 2.0
 
 
 def relevant_inputs(X: Array, inputs: Sequence[Input], truth: Truth, rows: Rows, seed: int) -> Rows:
@@ -25,6 +26,8 @@ def relevant_inputs(X: Array, inputs: Sequence[Input], truth: Truth, rows: Rows,
     importances = np.bincount(columns, forest.feature_importances_)
     # They sum to 1, so this is their self-weighted mean, which useless columns hardly move.
     typical = importances @ importances
-    used = importances[columns] >= _LEAST_IMPORTANCE * typical
+    # Columns that matter only together score low, yet above the useless ones around them.
+    least = min(_LEAST_IMPORTANCE * typical, _ABOVE_NOISE * np.median(importances[np.unique(columns)]))
+    used = importances[columns] >= least
     # Trees read a code as an amount, and so cannot judge it.
     return np.flatnonzero(used | [one.role == "code" for one in inputs])
