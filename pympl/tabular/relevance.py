@@ -27,7 +27,7 @@ def relevant_inputs(X: Array, inputs: Sequence[Input], truth: Truth, rows: Rows,
     # They sum to 1, so this is their self-weighted mean, which useless columns hardly move.
     typical = importances @ importances
     # Columns that matter only together score low, yet above the useless ones around them.
-    least = min(_LEAST_IMPORTANCE * typical, _ABOVE_NOISE * np.median(importances[np.unique(columns)]))
-    used = importances[columns] >= least
+    noise = np.median(importances[np.unique(columns)])
+    used = importances[columns] >= min(_LEAST_IMPORTANCE * typical, _ABOVE_NOISE * noise)
     # Trees read a code as an amount, and so cannot judge it.
     return np.flatnonzero(used | [one.role == "code" for one in inputs])
