@@ -1,5 +1,7 @@
 """Fixtures that several test modules share."""
 
+import signal
+
 import matplotlib.pyplot as plt
 import pytest
 
@@ -11,3 +13,9 @@ def scratch_folder(tmp_path, monkeypatch):
     plt.switch_backend("agg")
     yield tmp_path
     plt.close("all")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def ctrl_c_raises():
+    """A shell starts background jobs with Ctrl-C ignored, and tests would wait for it for ever."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
